@@ -101,9 +101,7 @@ def test_the_reference_tables_are_complete(repo):
     with connect(str(repo.path), PolicyChoice()) as connection:
         tools = {tool.name: tool.schema for tool in connection.tools.listed()}
     for name, tool in tools.items():
-        arguments = ", ".join(
-            f"`{key}{'' if field.is_required() else '?'}`" for key, field in tool.model_fields.items()
-        )
+        arguments = ", ".join(f"`{key}{'?' if field.default else ''}`" for key, field in tool.model_fields.items())
         assert f"| `{name}` | {arguments} |".replace("  ", " ") in PAGES["docs/tools.md"]
     assert [code for code in Code if f"`{code}`" not in PAGES["docs/tools.md"]] == []
     assert [key for key, value in Limits() if f"| `{key}` | {value} |" not in PAGES["docs/policy.md"]] == []

@@ -14,6 +14,7 @@ import pytest  # noqa: F401  (a forked process imports the test runner's main mo
 import pinfold
 from pinfold import data
 from pinfold.connection import connect
+from pinfold.guard.models import validator_of
 from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.secrets.credentials import known_patterns
 
@@ -37,7 +38,7 @@ with (
     connect(root, PolicyChoice()) as connection,
 ):
     for tool in connection.tools.listed():
-        tool.schema.model_rebuild()
+        validator_of(tool.schema)
     open(f"{root}/file", "x").close()
     connection.gate.check("write_file", {"path": "file", "content": ""})
     connection.gate.check("run_shell", {"command": "cat file | grep a && git status && python file && unlisted"})

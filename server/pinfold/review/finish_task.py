@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from pydantic import Field
-
 from pinfold import data
 from pinfold.guard.actions import Batch, Bookkeeping
 from pinfold.guard.call import Call, Step
@@ -14,6 +12,7 @@ from pinfold.guard.changes import changed_files
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.gate import decide
 from pinfold.guard.globs import Scope
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result, join_lines, listing, one_line
 from pinfold.review.briefs import also_changed, is_accepted

@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
-
 from pinfold.guard.actions import Bookkeeping
 from pinfold.guard.call import Call, Step
 from pinfold.guard.decision import Code, Refusal
+from pinfold.guard.models import Field, Validator
 from pinfold.guard.paths import PathRules
 from pinfold.guard.policy.schema import Lane, Severity
 from pinfold.guard.result import Result, fenced, join_lines, listing
@@ -67,7 +66,7 @@ class NewFinding(Arguments):
 
 class VerdictArguments(Arguments):
     review: int = Field(ge=1, lt=2**63)
-    verdict: Annotated[VerdictName, BeforeValidator(lambda name: name.upper() if isinstance(name, str) else name)]
+    verdict: Annotated[VerdictName, Validator("before", lambda name: name.upper() if isinstance(name, str) else name)]
     notes: str = Field(default="", max_length=20_000)
     findings: list[NewFinding] = Field(default=[], max_length=50)
     supersedes: list[str] = Field(default=[], max_length=1000, description="Ids of earlier findings that are settled.")

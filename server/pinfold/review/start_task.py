@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
-
 from pinfold import data
 from pinfold.guard.actions import Bookkeeping
 from pinfold.guard.call import Call, Step
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.gate import decide
+from pinfold.guard.models import Field, Validator
 from pinfold.guard.policy.schema import Pattern
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result, fenced, join_lines, listing, one_line
@@ -31,7 +30,7 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Said = Annotated[str, Field(max_length=20_000), AfterValidator(_not_blank)]
+Said = Annotated[str, Field(max_length=20_000), Validator("after", _not_blank)]
 LongText = Annotated[str, Field(max_length=100_000)]
 
 

@@ -3,11 +3,9 @@
 import json
 import os
 from dataclasses import asdict, replace
-from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
+from pinfold.guard.models import validator_of
 from pinfold.review.task import Task
 from pinfold.review.verdicts import APPROVALS, Review, Verdict
 from pinfold.store.database import Database
@@ -20,13 +18,8 @@ def dumped(value: Any) -> str:
 
 
 def loaded(kind: type[Value], text: str) -> Value:
-    value: Value = _adapter(kind).validate_python(json.loads(text))  # type: ignore[arg-type]
+    value: Value = validator_of(kind).validate_python(json.loads(text))
     return value
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 class Tasks:

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import Field
-
 from pinfold.guard.actions import Bookkeeping
 from pinfold.guard.call import Call, Step
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result, one_line
 from pinfold.review.context import ReviewContext

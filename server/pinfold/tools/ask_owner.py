@@ -2,12 +2,11 @@
 
 import hashlib
 
-from pydantic import Field
-
 from pinfold.guard import approvals
 from pinfold.guard.actions import Bookkeeping
 from pinfold.guard.call import Call, Step
 from pinfold.guard.decision import Effect
+from pinfold.guard.models import Field
 from pinfold.guard.result import Result
 from pinfold.store.approvals import ItemKind, Request
 from pinfold.tools.tool import Arguments, BuiltinTool

@@ -7,13 +7,12 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import TypeVar
 
-from pydantic import Field
-
 from pinfold.encoding import readable
 from pinfold.guard.call import Call, Step
 from pinfold.guard.changes import Change, ChangeSet, Entry, Kind, Origin
 from pinfold.guard.commit import commit
 from pinfold.guard.decision import Code, Effect, Refusal
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result
 from pinfold.guard.root import Root, names_a_directory

@@ -3,10 +3,9 @@
 import os
 import stat
 
-from pydantic import Field
-
 from pinfold.guard.call import Call, Step
 from pinfold.guard.decision import Code, Refusal
+from pinfold.guard.models import Field
 from pinfold.guard.result import Result, listing
 from pinfold.store.blobs import digest_of
 from pinfold.tools import locations

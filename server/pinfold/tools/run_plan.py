@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
-
 from pinfold.guard.actions import Action, Plan, Read
 from pinfold.guard.call import Call, Step
 from pinfold.guard.changes import Change, ChangeSet, Origin, changed_files
 from pinfold.guard.commit import commit
 from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.gate import decide_step
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience, Tool
 from pinfold.guard.result import Cause, Result, join_lines, listing
 from pinfold.tools import images

@@ -1,22 +1,22 @@
-"""What Pinfold's own tools share: arguments as a pydantic model, and a description in `prompts/tools/`."""
+"""What Pinfold's own tools share: arguments as a model, and a description in `prompts/tools/`."""
 
 import difflib
 import json
-from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import CoreConfig, ValidationError
 
 from pinfold import data
 from pinfold.guard.decision import Code, Refusal
+from pinfold.guard.models import Model, schema_of
 from pinfold.guard.registry import Tool
 
 ADDED_BY_CLIENTS = ("wait_for_previous",)
-_PORTABLE_KEYS = ("type", "description", "enum", "items", "properties", "required")
+_JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
 
 
-class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+class Arguments(Model):
+    model_config = CoreConfig(allow_inf_nan=False)
 
 
 Given = TypeVar("Given", bound=Arguments)
@@ -38,7 +38,7 @@ class BuiltinTool(Tool[Given]):
         return " ".join(data.prompt(f"tools/{self.name}").split())
 
     def input_schema(self) -> dict[str, Any]:
-        return _schema_of(self.schema)
+        return _portable(schema_of(self.schema))
 
     def _decoded(self, key: str, value: Any) -> Any:
         """Some clients send a list as JSON text."""
@@ -58,7 +58,7 @@ class BuiltinTool(Tool[Given]):
     def _refusal(self, invalid: ValidationError) -> Refusal:
         error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
-        known = [name + ("" if field.is_required() else "?") for name, field in self.schema.model_fields.items()]
+        known = [name + ("?" if field.default else "") for name, field in self.schema.model_fields.items()]
         hint = f"call {self.name}({', '.join(known)})"
         if error["type"] == "extra_forbidden":
             near = difflib.get_close_matches(key, list(self.schema.model_fields), n=1, cutoff=0.5)
@@ -70,13 +70,6 @@ class BuiltinTool(Tool[Given]):
             shown = f" `{error['input']}`" if len(str(error["input"])) <= 60 else " this"
             problem = f"can't be{shown}: {message[0].lower()}{message[1:]}"
         return Refusal(Code.INVALID_ARGUMENTS, f"`{key}` {problem}", hint=hint)
-
-
-@cache
-def _schema_of(arguments: type[Arguments]) -> dict[str, Any]:
-    schema = arguments.model_json_schema()
-    schema.pop("description", None)
-    return _portable(schema, schema.get("$defs", {}))
 
 
 def _without_nulls(value: Any) -> Any:
@@ -95,15 +88,19 @@ def _without_nulls(value: Any) -> Any:
     return value
 
 
-def _portable(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """The schema in the subset that every client takes: no `$ref`, no `anyOf`, no bounds."""
-    if "anyOf" in schema:
-        schema = {**schema["anyOf"][0], **schema}
-    if "$ref" in schema:
-        schema = {**definitions[schema["$ref"].rpartition("/")[2]], "description": schema.get("description")}
-    flat = {key: schema[key] for key in _PORTABLE_KEYS if schema.get(key) is not None}
-    if "items" in flat:
-        flat["items"] = _portable(flat["items"], definitions)
-    if "properties" in flat:
-        flat["properties"] = {name: _portable(part, definitions) for name, part in flat["properties"].items()}
-    return flat
+def _portable(schema: Any) -> dict[str, Any]:
+    """A validator's schema as JSON Schema, in the subset that every client takes: no `$ref`, no `anyOf`, no bounds."""
+    match schema["type"]:
+        case "model":
+            fields, parts = schema["cls"].model_fields, schema["schema"]["fields"]
+            properties = {name: _portable(parts[name]) for name in fields}
+            for name, field in fields.items():
+                properties[name] |= {"description": field.description} if field.description else {}
+            required = [name for name, field in fields.items() if not field.default]
+            return {"type": "object", "properties": properties, **({"required": required} if required else {})}
+        case "list":
+            return {"type": "array", "items": _portable(schema["items_schema"])}
+        case "literal":
+            return {"type": "string", "enum": schema["expected"]}
+        case kind:
+            return {"type": _JSON_TYPES[kind]} if kind in _JSON_TYPES else _portable(schema["schema"])

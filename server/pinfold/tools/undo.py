@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
-from pydantic import Field
-
 from pinfold.git.ref_lock import RefLock
 from pinfold.git.repository import Git
 from pinfold.guard import workflows
@@ -15,6 +13,7 @@ from pinfold.guard.call import Call, Step
 from pinfold.guard.changes import Change, ChangeSet, Entry, Origin, changed_files, is_any_git_data
 from pinfold.guard.commit import commit
 from pinfold.guard.decision import ApprovalKey, Asking, Code, Effect, Refusal
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result, listing
 from pinfold.guard.root import twins

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
-from pydantic import Field
-
 from pinfold.git.ref_lock import RefLock
 from pinfold.git.repository import Git
 from pinfold.guard.actions import Revert
@@ -15,6 +13,7 @@ from pinfold.guard.call import Call, Step
 from pinfold.guard.changes import Change, ChangeSet, Entry, Origin, changed_files, is_any_git_data
 from pinfold.guard.commit import commit
 from pinfold.guard.decision import Code, Effect, Refusal
+from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result, listing
 from pinfold.store.receipts import Mark

@@ -3,11 +3,11 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.globs import PathSet, Scope
@@ -20,6 +20,8 @@ from pinfold.guard.policy.schema import (
     Limits,
     PolicyFile,
     Review,
+    Server,
+    Table,
     names_a_file,
 )
 
@@ -213,10 +215,9 @@ def _validate(name: str, table: dict[str, Any]) -> PolicyFile:
 
 
 def _key_hint(key: str) -> str:
-    schema = PolicyFile.model_json_schema()
-    known = list(_keys(schema, schema["$defs"], ""))
+    known = list(_keys(PolicyFile))
     if server := re.match(r"servers\.[^.]+\.", key):
-        known = _keys(schema["$defs"]["Server"], schema["$defs"], server[0])
+        known = list(_keys(Server, server[0]))
     wrong = re.sub(r"\[\d+\]", "", key)
     if key.startswith("review.lane."):
         known = [f"{key.rpartition('.')[0]}.{name}" for name in LaneSettings.model_fields]
@@ -225,13 +226,12 @@ def _key_hint(key: str) -> str:
     return f"did you mean `{near[0]}`?" if near else "remove it; docs/policy.md lists the keys"
 
 
-def _keys(schema: dict[str, Any], definitions: dict[str, Any], prefix: str) -> list[str]:
-    keys = []
-    for name, part in schema["properties"].items():
-        keys.append(prefix + name)
-        if reference := part.get("items", part.get("anyOf", [part])[0]).get("$ref"):
-            keys += _keys(definitions[reference.rpartition("/")[2]], definitions, f"{prefix}{name}.")
-    return keys
+def _keys(table: type[Table], prefix: str = "") -> Iterator[str]:
+    for name, info in table.model_fields.items():
+        yield (key := prefix + (info.alias or name))
+        inner = next(iter(get_args(info.annotation)), info.annotation)  # of a list, or of an optional table
+        if isinstance(inner, type) and issubclass(inner, Table):
+            yield from _keys(inner, f"{key}.")
 
 
 def _toml_hint(text: str, message: str) -> str:

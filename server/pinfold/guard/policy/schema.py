@@ -5,20 +5,12 @@ from collections.abc import Iterable
 from string import Template
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic_core import CoreConfig
 
 from pinfold.guard.decision import Effect
 from pinfold.guard.globs import PathSet
 from pinfold.guard.hosts import host_of_url, parse_pattern
+from pinfold.guard.models import Field, Model, Validator
 
 POLICY_NAME = ".pinfold.toml"
 PROFILES = ("read-only", "standard", "connected", "autonomous")
@@ -93,21 +85,19 @@ def _valid_inside_path(text: str) -> str:
     return text
 
 
-_LEVELS = [spelling for effect in Effect for spelling in (effect.name, effect.name.lower())]
-Level = Annotated[Effect, PlainValidator(Effect.parse), WithJsonSchema({"type": "string", "enum": _LEVELS})]
-Pattern = Annotated[str, AfterValidator(_valid_pattern)]
-HostText = Annotated[str, AfterValidator(_valid_host)]
-OutsidePath = Annotated[str, AfterValidator(_valid_outside_path)]
-Match = Annotated[str, Field(pattern=r"\S"), AfterValidator(_valid_match)]
-Severity = Annotated[Literal["low", "medium", "high", "critical"], BeforeValidator(_lower)]
-_BASES = {"type": "string", "anyOf": [{"enum": list(PROFILES)}, {"pattern": r"\.toml$"}]}
-Base = Annotated[str, AfterValidator(_valid_base), WithJsonSchema(_BASES)]
+Level = Annotated[Effect, Validator("before", Effect.parse)]
+Pattern = Annotated[str, Validator("after", _valid_pattern)]
+HostText = Annotated[str, Validator("after", _valid_host)]
+OutsidePath = Annotated[str, Validator("after", _valid_outside_path)]
+Match = Annotated[str, Field(pattern=r"\S"), Validator("after", _valid_match)]
+Severity = Annotated[Literal["low", "medium", "high", "critical"], Validator("before", _lower)]
+Base = Annotated[str, Validator("after", _valid_base)]
 Positive = Annotated[int, Field(gt=0)]
 Lane = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+class Table(Model):
+    model_config = CoreConfig(strict=True)
 
 
 class Paths(Table):
@@ -125,7 +115,7 @@ class Rule(Table):
     effect: Level | None = Field(
         default=None, description="Its level. A rule can raise the catalogue's, never lower it."
     )
-    decision: Annotated[Literal["deny", "ask", "approved"] | None, BeforeValidator(_lower)] = None
+    decision: Annotated[Literal["deny", "ask", "approved"] | None, Validator("before", _lower)] = None
     why: str = Field(default="", description="Shown in refusals and questions.")
     env: list[str] = Field(default=[], description="Variables granted to this program and its children.")
     read: list[OutsidePath] = Field(default=[], description="Paths outside the repo granted to them.")
@@ -134,9 +124,9 @@ class Rule(Table):
 
 
 class Commands(Table):
-    unlisted: Annotated[Literal["ask", "deny", "confine"], BeforeValidator(_lower)] = "ask"
+    unlisted: Annotated[Literal["ask", "deny", "confine"], Validator("before", _lower)] = "ask"
     only: list[Match] | None = Field(default=None, description="If set, nothing else runs.")
-    rule: list[Rule] = []
+    rule: list[Rule] = Field(default=[])
 
 
 class Environment(Table):
@@ -145,7 +135,7 @@ class Environment(Table):
     path: list[str] = Field(default=[], description="Folders put first on PATH.")
     read: list[OutsidePath] = Field(default=[], description="Paths outside the repo that commands may read.")
     secrets: list[Pattern] = Field(default=[], description="Secret files that programs below E3 may load.")
-    connect: list[Annotated[str, AfterValidator(_valid_endpoint)]] = Field(
+    connect: list[Annotated[str, Validator("after", _valid_endpoint)]] = Field(
         default=[], description="Local services that commands may reach from E1."
     )
     listen: list[Annotated[int, Field(gt=0, lt=65536)]] = Field(
@@ -164,7 +154,7 @@ class Server(Table):
     command: Annotated[list[str], Field(min_length=1)] | None = Field(
         default=None, description="The program and its arguments, for a server on stdio."
     )
-    url: Annotated[str, AfterValidator(_valid_url)] | None = Field(default=None, description="For streamable HTTP.")
+    url: Annotated[str, Validator("after", _valid_url)] | None = Field(default=None, description="For streamable HTTP.")
     env: list[str] = Field(default=[], description="Variables that it gets, or that `headers` may name.")
     headers: dict[str, str] = Field(default={}, description="Sent to `url`, with each `${VARIABLE}` filled in.")
     read: list[OutsidePath] = Field(default=[], description="Paths outside the repo that it may read.")
@@ -178,8 +168,7 @@ class Server(Table):
         host = host_of_url(self.url or "")
         return host is not None and not host.is_loopback
 
-    @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def model_check(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("a server has either `command` or `url`; give one of them")
         if self.command and self.headers:
@@ -194,7 +183,7 @@ class Server(Table):
 
 class Approvals(Table):
     hold_changes: bool = Field(default=False, description="Keep a change to a closed path for the owner to apply.")
-    undoable: Annotated[Literal["run", "ask"], BeforeValidator(_lower)] = Field(
+    undoable: Annotated[Literal["run", "ask"], Validator("before", _lower)] = Field(
         default="ask", description="Local acts that always ask, where undo can take all of it back."
     )
     days: Annotated[float, Field(gt=0, le=3650)] = Field(default=7, description="How long a request waits.")
@@ -208,7 +197,7 @@ class Blocking(Table):
 
 class LaneSettings(Table):
     prompt: str = Field(default="", description="What this lane's reviewer looks for.")
-    prompt_file: Annotated[str, AfterValidator(_valid_inside_path)] = Field(
+    prompt_file: Annotated[str, Validator("after", _valid_inside_path)] = Field(
         default="", description="A file of the repo that says so, read as it stood before the task."
     )
     paths: list[Pattern] | None = Field(
@@ -225,11 +214,13 @@ class LaneSettings(Table):
 
 
 class Review(Table):
-    require: list[Annotated[Literal["edit", "commit", "publish", "finish"], BeforeValidator(_lower)]] = []
+    require: list[Annotated[Literal["edit", "commit", "publish", "finish"], Validator("before", _lower)]] = Field(
+        default=[]
+    )
     lanes: list[Lane] = Field(default=["code"], min_length=1, description="Each lane must approve.")
     independent: bool = Field(default=False, description="Only a reviewer-role server or a person can approve.")
     inline_fixes: bool = Field(default=False, description="A reviewer may edit in scope.")
-    blocking: Blocking = Field(default=Blocking(), description="The severity from which a finding blocks.")
+    blocking: Blocking = Field(default_factory=Blocking, description="The severity from which a finding blocks.")
     max_rounds: Positive = 10
     lane: dict[Lane, LaneSettings] = Field(default={}, description="The settings of each lane, by its name.")
 
@@ -263,13 +254,13 @@ class PolicyFile(Table):
     extends: Base = Field(default="standard", description="A profile, or another policy file.")
     max_effect: Level = Field(default=Effect.EDIT, description="Calls up to this level run unasked.")
     ask_up_to: Level = Field(default=Effect.PUBLISH, description="Calls up to this level run with a person's approval.")
-    paths: Paths = Paths()
-    commands: Commands = Commands()
-    environment: Environment = Environment()
+    paths: Paths = Field(default_factory=Paths)
+    commands: Commands = Field(default_factory=Commands)
+    environment: Environment = Field(default_factory=Environment)
     network: Network | None = Field(default=None, description="Without this table, E3 means the whole network.")
-    servers: dict[Annotated[str, AfterValidator(_valid_server_name)], Server] = Field(
+    servers: dict[Annotated[str, Validator("after", _valid_server_name)], Server] = Field(
         default={}, description="Other MCP servers, whose tools are published as `NAME__TOOL`."
     )
-    approvals: Approvals = Approvals()
-    review: Review = Review()
-    limits: Limits = Limits()
+    approvals: Approvals = Field(default_factory=Approvals)
+    review: Review = Field(default_factory=Review)
+    limits: Limits = Field(default_factory=Limits)

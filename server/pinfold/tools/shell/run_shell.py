@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pydantic import Field
-
 from pinfold.commands.facts import Facts
 from pinfold.guard import recording
 from pinfold.guard.actions import Bookkeeping, Exec
@@ -17,6 +15,7 @@ from pinfold.guard.decision import Code, Decision, Effect, Refusal, allow
 from pinfold.guard.gate import decide
 from pinfold.guard.holding import may_hold, may_propose, with_way_to_hold
 from pinfold.guard.invocation import Invocation, Trait
+from pinfold.guard.models import Field
 from pinfold.guard.result import Result
 from pinfold.sandbox.cell import CellSpec
 from pinfold.tools.shell.facts import MachineFacts
