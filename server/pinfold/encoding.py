@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 
@@ -25,8 +25,7 @@ _SINGLE_BYTE = re.compile(r"iso8859-\d+|cp125\d|cp(?:437|8[5-7]\d)|koi8-\w|mac-\
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     """Decodes to *raw* text, in which an invalid byte becomes a lone surrogate (surrogateescape)."""
 
     codec: str = "utf-8"

@@ -68,7 +68,7 @@ class Machine:
         """The ruling just before the spawn of the command's last program."""
         calls = [part for part in analyze(parse(command), ROOT, self.variables) if isinstance(part, Invocation)]
         ruling = rule_on(calls[-1], self)
-        return replace(ruling, decision=_as_stored(ruling.decision))
+        return ruling._replace(decision=_as_stored(ruling.decision))
 
     def verdict(self, command):
         """`E2` if it runs unasked, `E2 ask` or `unlisted` if it asks, `E5`, or the code of its refusal."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.commands.marks import Kinds, Marks, parse_marks
 from pinfold.guard.invocation import Trait, Word
@@ -14,21 +14,18 @@ Table = Mapping[str, Any]
 _VERSIONED = re.compile(r"([\w+-]{0,40}[a-z+])(?:-?\d[\d.]{0,8}|@.*)")
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     name: str
     """Its first long spelling, which stands for all of them."""
     marks: Marks
 
 
-@dataclass(frozen=True)
-class OperandSlot:
+class OperandSlot(NamedTuple):
     marks: Marks
     repeats: bool
 
 
-@dataclass(frozen=True)
-class _Definition:
+class _Definition(NamedTuple):
     """A table of the catalogue, with the subcommands that still lead to it."""
 
     steps: list[str]

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from pinfold.commands.facts import Facts
 from pinfold.commands.marks import WRITTEN, Kind
@@ -103,8 +104,7 @@ def _decide_write(relative: str, real: str, kind: Kind, facts: Facts) -> Decisio
     return decide(True) if may_be_directory else decision
 
 
-@dataclass(frozen=True)
-class Executable:
+class Executable(NamedTuple):
     path: str | None = None
     agent_writable: bool = False
     """It lies where commands can write: whatever its name, it is project code."""

@@ -1,7 +1,8 @@
 """Rates a parsed argv from the catalogue: its effect level, its traits, and reasons to ask or refuse."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from pinfold.commands.marks import Flag, Kind, Marks
 from pinfold.commands.reading import Argument, Reading, known_text
@@ -12,8 +13,7 @@ GIT_TRAITS = frozenset({Trait.WRITES_GIT, Trait.COMMITS, Trait.BRINGS_CHANGES, T
 _HELP = ("--help", "--version", "-help", "-version")
 
 
-@dataclass(frozen=True)
-class Rating:
+class Rating(NamedTuple):
     effect: Effect | None
     """None if the catalogue doesn't list it."""
     traits: frozenset[Trait] = frozenset()
@@ -67,15 +67,15 @@ def _with_cases(reading: Reading) -> Iterator[Argument]:
     for arg in (*reading.options, *reading.operands):
         yield arg
         if edits and not arg.option and arg.marks.kind in (Kind.READ, Kind.MAYBE):
-            yield replace(arg, marks=Marks(Kind.TREE))
+            yield arg._replace(marks=Marks(Kind.TREE))
         if arg.value is None or not arg.marks.cases:
             continue
         if isinstance(arg.value, str):
             if case := arg.marks.case_for(arg.value):
-                yield replace(arg, marks=case[0], value=case[1])
+                yield arg._replace(marks=case[0], value=case[1])
         elif arg.value.prefix and (case := arg.marks.case_for(arg.value.prefix + "x")):
             # Its start may show a level, as in `+$branch`, but neither a path nor code.
-            yield replace(arg, marks=replace(case[0], kind=None, flags=case[0].flags - {Flag.RUNS}))
+            yield arg._replace(marks=replace(case[0], kind=None, flags=case[0].flags - {Flag.RUNS}))
 
 
 def _traits(own: Marks, args: tuple[Argument, ...], effect: Effect) -> frozenset[Trait]:

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pinfold.commands.catalogue import Entry, OperandSlot, Option
 from pinfold.commands.marks import WRAPPED, Flag, Kind, Marks
@@ -14,8 +15,7 @@ ADDED = Unknown("{}")
 _TEXT = Marks(Kind.TEXT)
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(NamedTuple):
     """An option or an operand, with what the catalogue says of it."""
 
     marks: Marks
@@ -232,13 +232,13 @@ class _ArgvParser:
         spread = _spread(slots, len(operands))
         doubts = 0
         for index, operand in enumerate(operands):
-            operands[index] = replace(operand, marks=spread[index] if index < len(spread) else _TEXT)
+            operands[index] = operand._replace(marks=spread[index] if index < len(spread) else _TEXT)
             # Each doubtful operand before it may be an option's value, which would shift this one to an earlier slot.
             for earlier in dict.fromkeys(spread[index - doubts : index - doubts + min(doubts, len(slots))]):
                 self.reading.options.append(Argument(earlier, operand.value, doubtful=True))
             doubts += operand.doubtful and self._parses_both_ways
         if Flag.INLINE in flags and operands:
-            operands[0] = replace(operands[0], marks=Marks(Kind.SHELL))
+            operands[0] = operands[0]._replace(marks=Marks(Kind.SHELL))
 
 
 def _spread(slots: list[OperandSlot], count: int) -> list[Marks]:

@@ -1,7 +1,8 @@
 """The ruling on one invocation: every program in it, under every layer of the policy."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from pinfold.commands.facts import Facts
 from pinfold.commands.files import decide_path
@@ -16,8 +17,7 @@ from pinfold.guard.paths import is_beneath
 from pinfold.guard.policy.layers import Layer
 
 
-@dataclass(frozen=True)
-class ProvisionalRuling:
+class ProvisionalRuling(NamedTuple):
     """A ruling, and what may still change once every word is known."""
 
     ruling: Ruling
@@ -88,8 +88,8 @@ def _rate_injected_code(step: Step, context: RatingContext) -> None:
         steering = steering or f"words from {step.wrappers.adds_arguments}"
     if steering and not step.rating.runs:
         effect = step.rating.effect
-        step.rating = replace(
-            step.rating, effect=None if effect is None else max(effect, Effect.COMPUTE), runs=steering
+        step.rating = step.rating._replace(
+            effect=None if effect is None else max(effect, Effect.COMPUTE), runs=steering
         )
 
 

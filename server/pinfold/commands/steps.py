@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pinfold.commands.catalogue import Catalogue, Entry, EnvironmentVariables
 from pinfold.commands.facts import Facts
@@ -24,8 +25,7 @@ _PROBED_HOSTS = (["localhost"], ["127.0.0.1"], ["0.0.0.0"], ["::1"])
 _PROJECT_CODE = frozenset({Trait.PROJECT_CODE})
 
 
-@dataclass(frozen=True)
-class RatingContext:
+class RatingContext(NamedTuple):
     """What rating needs besides the facts of the machine."""
 
     catalogue: Catalogue
@@ -127,9 +127,9 @@ def _build(
         return step
     cwd = step.directory = _decide_files(step, context, facts)
     if cwd and not (step.untrusted_repo or step.runs) and Flag.OWNERS in (reading.entry.rate or Marks()).flags:
-        step.rating = replace(step.rating, denies=("",) if step.rating.effect else ())
+        step.rating = step.rating._replace(denies=("",) if step.rating.effect else ())
     if cwd and Flag.PRIVATE in (reading.entry.rate or Marks()).flags and not facts.is_private(cwd):
-        step.rating = replace(step.rating, denies=("",) if step.rating.effect else ())
+        step.rating = step.rating._replace(denies=("",) if step.rating.effect else ())
     for arg in step.rating.args:
         if arg.marks.kind is Kind.SHELL and isinstance(arg.value, str):
             _add_shell(step, arg.value, cwd, context, facts)
@@ -142,7 +142,7 @@ def _as_project_code(step: Step, *, module: bool) -> None:
     """The agent can have written this executable, so ignore its catalogue entry unless that runs project code too."""
     rating = step.rating
     if Trait.PROJECT_CODE in rating.traits and rating.effect is not None:
-        step.rating = replace(rating, effect=max(rating.effect, Effect.COMPUTE))
+        step.rating = rating._replace(effect=max(rating.effect, Effect.COMPUTE))
         return
     step.shadows_listed = step.reading.entry.is_listed and not module
     step.reading.wrapped.clear()

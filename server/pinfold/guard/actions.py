@@ -1,24 +1,21 @@
 """What a call means to do, as a value. A tool names the action, and the gate decides on it."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.guard.decision import Decision, Effect, Refusal
 from pinfold.guard.hosts import Host
 from pinfold.guard.invocation import Invocation, Ruling
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(NamedTuple):
     path: str
     """Resolved: relative to the root, with no symlink left in it."""
     is_directory: bool
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(NamedTuple):
     path: str
     """Resolved."""
     given: str
@@ -26,8 +23,7 @@ class Write:
     tool: str
 
 
-@dataclass(frozen=True)
-class Outside:
+class Outside(NamedTuple):
     """A file tool's use of a place beyond the repo that every command has: the temp folder, or a toolchain to read."""
 
     path: str
@@ -36,8 +32,7 @@ class Outside:
     tool: str
 
 
-@dataclass(frozen=True)
-class Exec:
+class Exec(NamedTuple):
     command: str
     rating: Decision
     """The policy's decision on all that the command's text shows. Each part is decided again as it runs."""
@@ -55,8 +50,7 @@ class Use(Enum):
         return Effect.FETCH if self is Use.READ else Effect.PUBLISH
 
 
-@dataclass(frozen=True)
-class Connect:
+class Connect(NamedTuple):
     """One request to one host."""
 
     host: Host
@@ -68,8 +62,7 @@ class Connect:
     """Those of `@registries` and `@remotes` that hold the host."""
 
 
-@dataclass(frozen=True)
-class Forward:
+class Forward(NamedTuple):
     """A call to another server's tool."""
 
     tool: str
@@ -77,26 +70,22 @@ class Forward:
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Revert:
+class Revert(NamedTuple):
     """Taking back a recorded change."""
 
     paths: tuple[str, ...]
     """Those that the caller needs the right to write."""
 
 
-@dataclass(frozen=True)
 class Bookkeeping:
     """Reading or changing only Pinfold's own records: jobs, tasks and reviews."""
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     actions: tuple["Action", ...]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """Steps that are kept or put back together. A step that is no valid call is its refusal."""
 
     steps: tuple["Action | Refusal", ...]
@@ -105,8 +94,7 @@ class Plan:
 Action = Read | Write | Outside | Exec | Connect | Forward | Revert | Bookkeeping | Batch | Plan
 
 
-@dataclass(frozen=True)
-class Egress:
+class Egress(NamedTuple):
     """A program that is about to start with the network, or at a level that can't be taken back."""
 
     invocation: Invocation

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pinfold.guard.actions import Action, Egress
 from pinfold.guard.changes import Change
@@ -115,8 +115,7 @@ class Caller:
     """Its receipt and its level, once the gate has decided."""
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """What an approval of a command is bound to, beside the call itself."""
 
     part: str = ""
@@ -174,8 +173,7 @@ class Call:
         return self.checks.secrets.mask(text, self.paths)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """What a call means to do, and how to do it once that is allowed. Making one changes nothing."""
 
     action: Action

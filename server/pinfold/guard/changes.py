@@ -118,14 +118,12 @@ SYMLINK_MODE = 0o120000
 SUBMODULE_MODE = 0o160000
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     mode: int
     blob: str
 
 
-@dataclass(frozen=True)
-class Recorded:
+class Recorded(NamedTuple):
     """One path that an index or a commit changed."""
 
     path: str
@@ -134,8 +132,7 @@ class Recorded:
     after: Version | None
 
 
-@dataclass(frozen=True)
-class Commit:
+class Commit(NamedTuple):
     id: str
     parents: tuple[str, ...]
     entries: tuple[Recorded, ...]

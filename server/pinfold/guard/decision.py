@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 class Effect(IntEnum):
@@ -85,8 +85,7 @@ class Asking(Enum):
     USE = "{}"  # a program or tool at a level, with an option or with a variable: `git push at E4`
 
 
-@dataclass(frozen=True)
-class ApprovalKey:
+class ApprovalKey(NamedTuple):
     asking: Asking
     subject: str
 

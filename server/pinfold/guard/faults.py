@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NamedTuple
 
 from pinfold.guard.decision import Code, Decision, Effect, deny
 from pinfold.guard.globs import fold
@@ -19,8 +19,7 @@ _SAYINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     path: str
     code: Code
     saying: str

@@ -18,8 +18,8 @@ Any exception on the way, a bug included, ends as a refusal.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, assert_never
+from dataclasses import replace
+from typing import Any, NamedTuple, assert_never
 
 from pinfold import data
 from pinfold.guard import approvals, holding, recording
@@ -33,8 +33,7 @@ from pinfold.guard.scratch import beyond_scratch
 from pinfold.guard.worktree import Worktree
 
 
-@dataclass(frozen=True)
-class Ticket:
+class Ticket(NamedTuple):
     """A call that has been decided, and whose intent is stored."""
 
     receipt: int

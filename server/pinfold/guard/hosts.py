@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 REGISTRIES, REMOTES = GROUPS = ("@registries", "@remotes")
 USUAL_PORTS = (443, 80, 22)
@@ -58,8 +59,7 @@ class Host:
         return self.authority.rpartition(":")[0] if self.port in USUAL_PORTS else self.authority
 
 
-@dataclass(frozen=True)
-class HostPattern:
+class HostPattern(NamedTuple):
     name: str
     """A host's name, `*.` and a domain, `*`, or a group."""
     port: int | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from pinfold.guard.decision import Decision, Effect
 from pinfold.guard.hosts import Host
@@ -39,8 +40,7 @@ class Invocation:
     """The command has started something with `&`, which may be a server."""
 
 
-@dataclass(frozen=True)
-class FileUse:
+class FileUse(NamedTuple):
     """A path that the evaluator itself uses: a redirect's target, or the directory of a `cd`."""
 
     path: Word
@@ -77,8 +77,7 @@ class Grant:
         return bool(self.env or self.read or self.logins)
 
 
-@dataclass(frozen=True)
-class Reach:
+class Reach(NamedTuple):
     """What a program with the network means to do there."""
 
     level: Effect = Effect.FETCH
@@ -87,8 +86,7 @@ class Reach:
     """Those that its words name."""
 
 
-@dataclass(frozen=True)
-class Ruling:
+class Ruling(NamedTuple):
     decision: Decision
     path: str | None = None
     """The executable that was rated, which is the one to spawn. None if there is none of that name."""

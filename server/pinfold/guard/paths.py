@@ -122,7 +122,7 @@ class ScratchTops:
 
 def lifted(paths: PathRules) -> PathRules:
     """Without the write scope and `paths.protect`. Secrets, policy files and git's data stay as closed as they were."""
-    layers = tuple(replace(layer, write=None, protect=NOTHING) for layer in paths.policy.layers)
+    layers = tuple(layer._replace(write=None, protect=NOTHING) for layer in paths.policy.layers)
     return replace(paths, policy=replace(paths.policy, layers=layers))
 
 

@@ -66,7 +66,7 @@ def _masked_failure(call: Call, result: Result) -> Result:
     if not (cause := result.cause):
         return result
     reason, rule, hint = (_shortened(call.mask(text)) for text in (cause.reason, cause.rule, cause.hint))
-    return replace(result, cause=replace(cause, reason=reason, rule=rule, hint=hint), body=call.mask(result.body))
+    return replace(result, cause=cause._replace(reason=reason, rule=rule, hint=hint), body=call.mask(result.body))
 
 
 def _shortened(text: str) -> str:

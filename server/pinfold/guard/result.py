@@ -3,15 +3,14 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.guard.decision import Code, Decision, refusal_for
 
 _FAILURES = (Code.IO_ERROR, Code.TIMED_OUT)
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(NamedTuple):
     """Why a call was refused or failed."""
 
     code: Code | None

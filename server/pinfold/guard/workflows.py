@@ -21,4 +21,4 @@ def _without_ci(layer: Layer) -> Layer:
     for pattern in data.policy_data("workflows")["patterns"]:
         if pattern in patterns:
             patterns.remove(pattern)  # only the profile's: an owner who names it again means it
-    return replace(layer, protect=PathSet(patterns, folded=True))
+    return layer._replace(protect=PathSet(patterns, folded=True))

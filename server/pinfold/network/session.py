@@ -144,7 +144,7 @@ class Session:
             connect = Connect(host, method, use, self._level, self._holding(host, use, path))
             decision = decide(call, connect)
             if self._open_questions(decision, host) and use is Use.READ and self._is_download_host(call, host):
-                decision = decide(call, replace(connect, groups=self._holding(host, use, path)))
+                decision = decide(call, connect._replace(groups=self._holding(host, use, path)))
         except Refusal as refusal:
             return refusal.decision()
         if decision.answer != "ask":

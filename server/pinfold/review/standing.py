@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 from pinfold.guard.paths import PathRules
 from pinfold.guard.result import one_line
@@ -21,8 +21,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(NamedTuple):
     name: str
     state: State
     latest: Verdict | None
@@ -59,8 +58,7 @@ class Lane:
         return f"{self.name}: {said} (review {self.latest.review.id}{label})"
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     lanes: list[Lane]
     findings: list[Finding]
 
@@ -75,7 +73,7 @@ class Standing:
     @property
     def verdict(self) -> str | None:
         """One effective verdict for all lanes: any REVISE, else the latest."""
-        binding = replace(self, lanes=[lane for lane in self.lanes if not lane.advisory])
+        binding = self._replace(lanes=[lane for lane in self.lanes if not lane.advisory])
         if any(lane.state in (State.REVISE, State.WAITING) for lane in binding.lanes):
             return "REVISE"
         return binding.latest.effective if binding.latest else None

@@ -9,9 +9,9 @@ import os
 import posixpath
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pinfold.filesystem import read_small
 from pinfold.git.checks.inspection import view_in
@@ -52,8 +52,7 @@ Tree = Callable[[str], Node]
 """One state of the repo, by path from the root."""
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(NamedTuple):
     start: str
     target: str
     code: Code

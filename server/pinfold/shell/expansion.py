@@ -240,9 +240,9 @@ class Expander(ABC):
         if name == "#" or name.isdigit():
             return self._argument(name)
         items = self.items(name)
-        if isinstance(part.index, str):
+        if isinstance(part.subscript, str):
             return items
-        index = "0" if part.index is None else self.subscript(name, part.index)
+        index = "0" if part.subscript is None else self.subscript(name, part.subscript)
         if isinstance(items, Table):
             return items.entries.get(index)
         if index == UNKNOWN:
@@ -268,7 +268,7 @@ class Expander(ABC):
             reason = "parameter null or not set" if part.operator == ":?" else "parameter not set"
             raise ShellError(f"{part.name}: {self.text(operand) or reason}")
         if action == "=":
-            if not part.name.isidentifier() or part.index is not None:
+            if not part.name.isidentifier() or part.subscript is not None:
                 raise ShellError(f"${part.name}: cannot assign in this way")
             self.state.assign(part.name, self.text(operand))
             return self._spread(part, self.state.get(part.name) or "")
@@ -315,7 +315,7 @@ class Expander(ABC):
         kind = Kind.QUOTED if part.quoted else Kind.EXPANDED
         if isinstance(value, str):
             return [Piece(value, kind)]
-        joined = "*" in (part.name, part.index)
+        joined = "*" in (part.name, part.subscript)
         glue = self.separators()[:1] if joined else " "
         if joined and part.quoted:
             return [Piece(glue.join(value), kind)]

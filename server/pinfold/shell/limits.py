@@ -1,12 +1,11 @@
 """How much one command may ask of the server. docs/shell.md lists each of these."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     most: int
     what: str
     hint: str = "split the work into several commands, or put it in a script and run that"

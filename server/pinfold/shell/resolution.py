@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pinfold.guard.decision import Refusal
 from pinfold.shell import declarations
@@ -51,8 +51,7 @@ _NUMBERED = re.compile(r"/dev/fd/([0-9]{1,9})")
 _COPY = re.compile(r"([0-9]{1,9})-?")
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(NamedTuple):
     argv: Sequence[str]
     """Without any leading `command` or `exec`."""
     replaces_shell: bool = False

@@ -18,8 +18,7 @@ class Position(NamedTuple):
         return Refusal(Code.UNSUPPORTED_SYNTAX, f"{reason} (line {line}, column {column})", hint=hint)
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     text: str
     quoted: bool
 
@@ -32,42 +31,37 @@ class Subscript:
     key: Word | None
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """`$name`, or `${name[index] operator operands}`. `${#name}` has the operator `length`, `${!a[@]}` `keys`."""
 
     name: str
     quoted: bool
-    index: Subscript | str | None = None
+    subscript: Subscript | str | None = None
     operator: str = ""
     operands: tuple[Word, ...] = ()
     bounds: tuple[Expression, ...] = ()
 
 
-@dataclass(frozen=True)
-class CommandSubstitution:
+class CommandSubstitution(NamedTuple):
     """`$(…)`. The source is a redirect for `$(< file)` and `$(cat <<EOF …)`, which need no program."""
 
     source: Script | Redirect
     quoted: bool
 
 
-@dataclass(frozen=True)
-class ArithmeticExpansion:
+class ArithmeticExpansion(NamedTuple):
     expression: Expression
     quoted: bool
 
 
-@dataclass(frozen=True)
-class ProcessSubstitution:
+class ProcessSubstitution(NamedTuple):
     """`<(…)`."""
 
     script: Script
     quoted: bool = True
 
 
-@dataclass(frozen=True)
-class GroupOpening:
+class GroupOpening(NamedTuple):
     """The `(` of an extended glob that stands in the text, as in `!(*.md)`."""
 
     quoted: bool = False
@@ -84,29 +78,25 @@ class Word:
     """The source is the value: no quote, expansion or glob."""
 
 
-@dataclass(frozen=True)
-class Unary:
+class Unary(NamedTuple):
     operator: str
     operand: Expression
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(NamedTuple):
     """Binary operators, applied from left to right. Flat, so that a long sum is no deep tree."""
 
     first: Expression
     rest: tuple[tuple[str, Expression], ...]
 
 
-@dataclass(frozen=True)
-class Ternary:
+class Ternary(NamedTuple):
     condition: Expression
     then: Expression
     otherwise: Expression
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(NamedTuple):
     """`name = value`, `name += value` (the operator is `+`) or `name++`."""
 
     name: str
@@ -128,15 +118,13 @@ class Heredoc:
     body: Word = Word(())
 
 
-@dataclass(frozen=True)
-class Redirect:
+class Redirect(NamedTuple):
     descriptor: int
     operator: str
     target: Word | Heredoc
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     name: str
     value: Word | tuple[Word, ...]
     appends: bool
@@ -145,8 +133,7 @@ class Assignment:
     """One for each value, in `a=([key]=value …)`."""
 
 
-@dataclass(frozen=True)
-class SimpleCommand:
+class SimpleCommand(NamedTuple):
     assignments: tuple[Assignment, ...]
     words: tuple[Word, ...]
     redirects: tuple[Redirect, ...]
@@ -157,93 +144,79 @@ class SimpleCommand:
     """Those of `local a=(…)` and its like. Each leaves its bare name among the words."""
 
 
-@dataclass(frozen=True)
-class Subshell:
+class Subshell(NamedTuple):
     body: Script
 
 
-@dataclass(frozen=True)
-class If:
+class If(NamedTuple):
     branches: tuple[tuple[Script, Script], ...]
     otherwise: Script
 
 
-@dataclass(frozen=True)
-class While:
+class While(NamedTuple):
     condition: Command
     body: Script
     until: bool = False
     step: ArithmeticCommand | None = None
 
 
-@dataclass(frozen=True)
-class For:
+class For(NamedTuple):
     name: str
     words: tuple[Word, ...]
     body: Script
 
 
-@dataclass(frozen=True)
-class CaseArm:
+class CaseArm(NamedTuple):
     patterns: tuple[Word, ...]
     body: Script
     ending: str
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     subject: Word
     arms: tuple[CaseArm, ...]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     """One test of a `[[ ]]`, with one operand or two."""
 
     operator: str
     operands: tuple[Word, ...]
 
 
-@dataclass(frozen=True)
-class Logic:
+class Logic(NamedTuple):
     """`!`, `&&` or `||` in a `[[ ]]`."""
 
     operator: str
     operands: tuple[Logic | Comparison, ...]
 
 
-@dataclass(frozen=True)
-class ArithmeticCommand:
+class ArithmeticCommand(NamedTuple):
     expression: Expression
 
 
-@dataclass(frozen=True)
-class Redirected:
+class Redirected(NamedTuple):
     command: Command
     redirects: tuple[Redirect, ...]
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(NamedTuple):
     stages: tuple[Command, ...]
     negated: bool = False
     timed: str = ""
     """`time`, `time -p` or nothing."""
 
 
-@dataclass(frozen=True)
-class AndOr:
+class AndOr(NamedTuple):
     first: Command
     rest: tuple[tuple[str, Command], ...]
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     commands: tuple[Command, ...]
 
 
-@dataclass(frozen=True)
-class Background:
+class Background(NamedTuple):
     """`command &`."""
 
     command: Command

@@ -5,7 +5,7 @@ import secrets
 import time
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.store.database import Database
@@ -47,8 +47,7 @@ class Request:
     state: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     id: str
     call: str
     """A digest of what is asked, by which a repeat is known."""

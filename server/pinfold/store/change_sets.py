@@ -4,9 +4,8 @@ import json
 import time
 import zlib
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.guard.changes import Change, Entry, Kind
 from pinfold.store.blobs import Blobs
@@ -20,8 +19,7 @@ _IS_WORK = f"""NOT EXISTS (SELECT 1 FROM chain WHERE chain.receipt = change_sets
 _IN_RANGE = f"receipt BETWEEN ? AND ? AND journal IS NULL AND {_IS_WORK}"
 
 
-@dataclass(frozen=True)
-class Latest:
+class Latest(NamedTuple):
     id: int = 0
     time: float = 0.0
     saved_so_far: int = 0

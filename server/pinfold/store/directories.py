@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_state_path
 
@@ -18,8 +18,7 @@ def known_roots() -> list[str]:
     return [os.fsdecode(note.read_bytes()) for note in state_directory().glob("*/root")]
 
 
-@dataclass(frozen=True)
-class StateDirectories:
+class StateDirectories(NamedTuple):
     top: Path
     """Shared by all repos."""
     worktree: Path

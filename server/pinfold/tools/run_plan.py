@@ -160,7 +160,7 @@ class RunPlan(BuiltinTool[PlanArguments]):
 def _failure(title: str, result: Result) -> Result:
     cause = Cause(None, f"{title} exited non-zero:")
     if result.cause:
-        cause = replace(result.cause, reason=f"{title}: {result.cause.reason}")
+        cause = result.cause._replace(reason=f"{title}: {result.cause.reason}")
     failure = replace(Result.of_cause(cause), body=result.body, question=result.question)
     return failure.with_facts(**{key: result.facts.get(key) for key in ("exit_code", "sandbox", "approval")})
 

@@ -21,7 +21,7 @@ def with_hosts(call: Call, hosts: list[str]) -> Call:
     """`deny` and `tunnel` still hold, and so do the tables of the layers that narrow."""
     base, *others = call.policy.layers
     table = (base.network or Network()).model_copy(update={"read": [], "publish": hosts})
-    policy = replace(call.policy, layers=(replace(base, network=table), *others))
+    policy = replace(call.policy, layers=(base._replace(network=table), *others))
     return replace(call, paths=replace(call.paths, policy=policy))
 
 

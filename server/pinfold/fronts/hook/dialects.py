@@ -4,9 +4,8 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from pinfold.fronts.hook.edits import Deleting, Editing, Patching, Replacing, ReplacingSeveral, Writing
@@ -33,8 +32,7 @@ _CURSOR_TOOLS = {"beforeShellExecution": "Shell", "beforeReadFile": "Read"}
 _NOTE = r"/plans/[\w-][\w.-]*\.md"
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     phases: dict[str, Phase]
     tools: dict[str, type[ClientTool]]
     harmless: str

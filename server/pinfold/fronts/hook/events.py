@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 
@@ -14,8 +14,7 @@ class Phase(Enum):
     PROMPT = auto()
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     phase: Phase
     name: str
     """The client's word for the phase."""

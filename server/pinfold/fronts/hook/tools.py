@@ -4,8 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from pinfold.fronts.hook.events import Event, malformed, text_in
@@ -32,8 +31,7 @@ _MENTION = re.compile(r"""(?<![\w`])@(?:"([^"\n]+)"|((?:\\ |\S)+))""")
 _CLIMBS = re.compile(r"(?:^|[{,])[/~]|(?:^|[/{,])\.\.(?:[/},]|$)")
 
 
-@dataclass(frozen=True)
-class Habits:
+class Habits(NamedTuple):
     """What a client does with files by itself."""
 
     own_reading: tuple[str, ...] = ()

@@ -6,9 +6,8 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from platformdirs import user_config_path
 
@@ -19,8 +18,7 @@ from pinfold.fronts.install.server import NAME, Server
 from pinfold.guard.root import find_git_directories, find_top_level
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     file: Path
     keys: Keys
     """With none, `value` is the text of a whole file."""
@@ -33,8 +31,7 @@ class Setting:
     """A second line of defence, so the mode holds without it."""
 
 
-@dataclass(frozen=True)
-class Client:
+class Client(NamedTuple):
     file: Path
     keys: Keys
     """Where the server's entry goes."""

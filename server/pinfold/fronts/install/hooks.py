@@ -5,10 +5,9 @@ import json
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.data import prompt
 from pinfold.fronts.install import entries
@@ -24,8 +23,7 @@ _FIELDS = ("hook_event_name", "session_id", "cwd", "permission_mode", "tool_name
 _CODEX_EVENTS = {"PreToolUse": "pre_tool_use", "PostToolUse": "post_tool_use", "UserPromptSubmit": "user_prompt_submit"}
 
 
-@dataclass(frozen=True)
-class Hooking:
+class Hooking(NamedTuple):
     root: Path
     client: Client
     hook: Server

@@ -72,7 +72,7 @@ def repos_of(git: Git, members: Members | None) -> Iterator[Git]:
 
 
 def from_root(commit: Commit, prefix: str) -> Commit:
-    return replace(commit, entries=tuple(replace(entry, path=prefix + entry.path) for entry in commit.entries))
+    return commit._replace(entries=tuple(entry._replace(path=prefix + entry.path) for entry in commit.entries))
 
 
 def inspect_members(
@@ -152,10 +152,10 @@ def _joined(total: GitFindings, found: GitFindings, prefix: str) -> GitFindings:
         return [prefix + path for path in paths]
 
     def faults(some: Iterable[Fault]) -> list[Fault]:
-        return [replace(fault, path=prefix + fault.path) for fault in some]
+        return [fault._replace(path=prefix + fault.path) for fault in some]
 
     def entries(some: Iterable[Recorded]) -> list[Recorded]:
-        return [replace(entry, path=prefix + entry.path) for entry in some]
+        return [entry._replace(path=prefix + entry.path) for entry in some]
 
     def ignored(paths: list[str]) -> set[str]:
         inside = [path.removeprefix(prefix) for path in paths if path.startswith(prefix) and path != prefix]

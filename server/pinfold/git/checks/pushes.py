@@ -50,7 +50,7 @@ def _on_no_branch(view: GitView, egress: Egress) -> list[Commit]:
     before, after = read_refs(view, view.before), read_refs(view, view.after)
     # The command's own changes to the refs have just passed the checks.
     commits = describe(view, walk(view, tips, {*before.tips(), *before.fetched, *after.tips(), *after.fetched}))
-    return [replace(it, entries=tuple(e for e in it.entries if not _NOTE.fullmatch(e.path))) for it in commits]
+    return [it._replace(entries=tuple(e for e in it.entries if not _NOTE.fullmatch(e.path))) for it in commits]
 
 
 def refuse_unjudged_paths(call: Call, judgement: Judgement, egress: Egress) -> None:

@@ -1,7 +1,6 @@
 """Index entries and commits are judged by path, like files."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from pinfold.guard.changes import SUBMODULE_MODE, SYMLINK_MODE, Change, Entry, Kind, Recorded
 from pinfold.guard.decision import Code
@@ -22,7 +21,7 @@ def record_faults(
         excusable = fault.excusable and ".git" not in fold(path).split("/")
         if not (excusable and path in excused):
             saying = f"{fault.saying}, and was changed in git's index or history"
-            yield replace(fault, saying=saying, hint=f"{_ADVICE}; {fault.hint}", excusable=excusable)
+            yield fault._replace(saying=saying, hint=f"{_ADVICE}; {fault.hint}", excusable=excusable)
 
 
 def as_changes(recorded: list[Recorded]) -> list[Change]:

@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.policy.compose import Source, extended, parse_table
@@ -14,8 +14,7 @@ from pinfold.guard.policy.schema import names_a_file
 _MOST_EXTENDED = 8
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(NamedTuple):
     content: bytes
     extended: tuple[tuple[str, bytes], ...] = ()
     """Each file's path and content, the nearest first."""

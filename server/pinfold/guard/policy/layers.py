@@ -1,7 +1,7 @@
 """The effective policy: layers that a call must all pass, and the settings that come from the base."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pinfold.guard.decision import ApprovalKey, Asking, Code, Decision, Effect, allow, ask, deny, strictest
 from pinfold.guard.globs import PathSet, Scope
@@ -11,8 +11,7 @@ Role = Literal["implementer", "reviewer"]
 NOTHING = PathSet([])
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """One source of restrictions: a policy file, a profile, a flag, the role or the task. The defaults allow all."""
 
     source: str

@@ -35,8 +35,7 @@ class RepoFolder:
 
         own = self._own(member)
         layers = (
-            replace(
-                layer,
+            layer._replace(
                 write=layer.write and Scope(rebase(layer.write.patterns, member, scope=True)),
                 protect=moved(layer.protect),
                 secrets=moved(layer.secrets),
@@ -53,5 +52,5 @@ class RepoFolder:
 
     def _own(self, member: str) -> Policy:
         own = self._policy_at(member)
-        named = (replace(it, source=f"{member}/{POLICY_NAME}") if it.source == POLICY_NAME else it for it in own.layers)
+        named = (it._replace(source=f"{member}/{POLICY_NAME}") if it.source == POLICY_NAME else it for it in own.layers)
         return replace(own, layers=tuple(named))

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from pinfold.data import policy_data
 from pinfold.guard.paths import is_beneath
@@ -25,8 +25,7 @@ _OWNERS_SOURCES = (
 )
 
 
-@dataclass(frozen=True)
-class BaseEnvironment:
+class BaseEnvironment(NamedTuple):
     toolchains: dict[str, str]
     """Where each toolchain was found, by name."""
     read: tuple[str, ...]

@@ -3,8 +3,8 @@
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from pinfold import data
 from pinfold.commands.catalogue import Catalogue, EnvironmentVariables
@@ -23,8 +23,7 @@ from pinfold.shell.syntax import Script
 _MOST_USED_FAMILIES = ("core", "text", "git", "python")
 
 
-@dataclass(frozen=True)
-class CheckedCommand:
+class CheckedCommand(NamedTuple):
     script: Script | None
     """None if the text was not understood."""
     decision: Decision
@@ -89,8 +88,8 @@ def rating_context() -> RatingContext:
 def _timed_context() -> RatingContext:
     """Each `sh -c` inside a wrapper has size limits of its own, so only a clock bounds them all together."""
     start = time.thread_time()
-    return replace(
-        rating_context(), check_time=lambda: limits.RATING_SECONDS.check(math.ceil(time.thread_time() - start))
+    return rating_context()._replace(
+        check_time=lambda: limits.RATING_SECONDS.check(math.ceil(time.thread_time() - start))
     )
 
 

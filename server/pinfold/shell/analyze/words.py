@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import assert_never
 
 from pinfold.guard import invocation
@@ -174,4 +173,4 @@ class StaticExpander(Expander):
         if any(piece.kind is Kind.BOUNDARY for piece in operand):
             return [_UNKNOWN_PIECE]
         expanded = tuple(Text(text, kind is Kind.QUOTED) for text, kind in operand)
-        return super().default(replace(part, operands=(Word(expanded),)), value)
+        return super().default(part._replace(operands=(Word(expanded),)), value)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from pinfold.shell import limits
 from pinfold.shell.parse.arithmetic import ONE, starts_arithmetic
@@ -119,7 +118,7 @@ def _read_pipeline(scanner: Scanner) -> Command:
 
 def _with_errors(command: Command) -> Command:
     if isinstance(command, SimpleCommand | Redirected):
-        return replace(command, redirects=(*command.redirects, STDERR_TO_STDOUT))
+        return command._replace(redirects=(*command.redirects, STDERR_TO_STDOUT))
     return Redirected(command, (STDERR_TO_STDOUT,))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import groupby, pairwise
 
 from pinfold.shell import limits
@@ -34,7 +33,7 @@ def as_arguments(word: Word, scanner: Scanner) -> list[Word]:
 
 def unsplit(word: Word) -> Word:
     """The word as an argument of `export`: one field, with no globs."""
-    return Word(tuple(replace(part, quoted=True) for part in word.parts), word.source)
+    return Word(tuple(part._replace(quoted=True) for part in word.parts), word.source)
 
 
 def expand_tilde(word: Word, scanner: Scanner, *, assigned: bool = False) -> Word:

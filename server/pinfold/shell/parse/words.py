@@ -1,7 +1,6 @@
 """Reads words: quotes, and everything that starts with `$` or a backtick."""
 
 import re
-from dataclasses import replace
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.shell.escapes import unescape
@@ -241,7 +240,7 @@ def _read_braced(scanner: Scanner, quoted: bool) -> Parameter:
     if name:
         parameter = Parameter(name[2], quoted, _read_index(scanner), "length" if name[1] else "")
         if not name[1] and (operator := scanner.match(_OPERATOR)):
-            parameter = _read_operands(scanner, replace(parameter, operator=operator[0]))
+            parameter = _read_operands(scanner, parameter._replace(operator=operator[0]))
         if scanner.take("}"):
             return parameter
     shown = scanner.text[start : scanner.at + 1][:40]
@@ -260,15 +259,15 @@ def _read_operands(scanner: Scanner, parameter: Parameter) -> Parameter:
     operator = parameter.operator
     if operator == ":":
         offset = read_arithmetic(scanner)
-        return replace(parameter, bounds=(offset, read_arithmetic(scanner)) if scanner.take(":") else (offset,))
+        return parameter._replace(bounds=(offset, read_arithmetic(scanner)) if scanner.take(":") else (offset,))
     if operator[0] == "/":
         slash: list[Part] = [Text("/", False)] if operator == "//" and scanner.take("/") else []
         search = Word(tuple(slash + _read_unquoted(scanner, _IN_SEARCH)))
         replacement = Word(tuple(_read_unquoted(scanner, _IN_OPERAND)) if scanner.take("/") else ())
-        return replace(parameter, operands=(expand_tilde(search, scanner), expand_tilde(replacement, scanner)))
+        return parameter._replace(operands=(expand_tilde(search, scanner), expand_tilde(replacement, scanner)))
     if parameter.quoted and operator[-1] in "-=+?":
         parts = _read_quoted(scanner, _IN_QUOTED_OPERAND, '$`\\"}')
         while scanner.sees('"'):
             parts += _read_double_quotes(scanner) + _read_quoted(scanner, _IN_QUOTED_OPERAND, '$`\\"}')
-        return replace(parameter, operands=(Word(tuple(parts)),))
-    return replace(parameter, operands=(expand_tilde(Word(tuple(_read_unquoted(scanner, _IN_OPERAND))), scanner),))
+        return parameter._replace(operands=(Word(tuple(parts)),))
+    return parameter._replace(operands=(expand_tilde(Word(tuple(_read_unquoted(scanner, _IN_OPERAND))), scanner),))

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.secrets.masking import MASK, Finder, masked, masked_write
@@ -14,14 +15,12 @@ from pinfold.tools.text.matching import nearest_text
 _LISTED_MATCHES = 20
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     data: bytes
     mode: int
 
 
-@dataclass(frozen=True)
-class Files:
+class Files(NamedTuple):
     """The files as a patch's caller reaches them."""
 
     read: Callable[[str], File | None]
@@ -85,7 +84,7 @@ def _apply_to(tree: dict[str, File | None], file: FilePatch, first: dict[str, Fi
         if new is None and file.hunks and Document(data, old).text:
             reason = f"`{old}` has lines that the patch, which deletes it, does not show"
             raise Refusal(Code.NO_MATCH, reason, hint="read the file again")
-        result = replace(current, data=data)
+        result = current._replace(data=data)
         tree[old] = tree[old] if file.is_copy else None
     else:
         raise files.missing(old)
@@ -93,7 +92,7 @@ def _apply_to(tree: dict[str, File | None], file: FilePatch, first: dict[str, Fi
         mode = result.mode & 0o777
         if file.executable is not None:
             mode = mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111
-        tree[new] = replace(result, mode=mode)
+        tree[new] = result._replace(mode=mode)
 
 
 def _created(file: FilePatch, replaced: File | None, files: Files) -> File:
@@ -105,10 +104,10 @@ def _created(file: FilePatch, replaced: File | None, files: Files) -> File:
     try:  # deleted and added again, which is how this format rewrites a file
         document = Document(replaced.data, file.new or "")
     except Refusal:
-        return replace(replaced, data=text.encode(errors="surrogateescape"))
+        return replaced._replace(data=text.encode(errors="surrogateescape"))
     if MASK in text and files.mask(document.path)(document.text):
         raise masked_write(document.path)
-    return replace(replaced, data=document.replaced(0, len(document.text), text))
+    return replaced._replace(data=document.replaced(0, len(document.text), text))
 
 
 def patched(data: bytes, hunks: list[Hunk], path: str, mask: Finder) -> bytes:

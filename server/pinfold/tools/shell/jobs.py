@@ -5,10 +5,9 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 from weakref import WeakSet
 
 from pinfold.guard.decision import Code, Refusal
@@ -29,8 +28,7 @@ class StopReason(Enum):
     FAILED = auto()  # a refusal, a limit or an error
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(NamedTuple):
     """Why a command was ended early, and what its caller is told."""
 
     refusal: Refusal

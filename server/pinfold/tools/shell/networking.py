@@ -28,7 +28,7 @@ def with_connects(
     parts = [part for part in analyze(checked.script, cwd, facts.variables) if isinstance(part, Invocation)]
     reaches = [ruling.reach for part in parts if (ruling := rule_on(part, facts)).grant.network]
     if workspace.tier == "none" and reaches:
-        action = replace(action, rating=strictest([action.rating, _unenforced()]))
+        action = action._replace(rating=strictest([action.rating, _unenforced()]))
     connects = [connect for reach in dict.fromkeys(reaches) for connect in connects_of(workspace, call, reach)]
     return Batch((action, *connects)) if connects else action
 

@@ -5,10 +5,9 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.secrets.masking import MASK, Span, masked
@@ -25,8 +24,7 @@ _SHOWN_CHARS = 2000
 _SHOWN_LINES = 40
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     start: int
     end: int
     form: _Form | None = None

@@ -3,7 +3,7 @@
 import codecs
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pinfold.encoding import HEAD_BYTES, Encoding, detect, not_text
 from pinfold.guard.decision import Code, Refusal
@@ -14,14 +14,12 @@ _CLOSING_ROOM = 120
 _CHUNK = 2**18
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     text: str
     next: dict[str, int] | None = None
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(NamedTuple):
     start_line: int = 1
     start_char: int = 0
     """Characters to skip in that line, counted in the unmasked text."""
