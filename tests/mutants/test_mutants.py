@@ -21,7 +21,9 @@ def test_a_mutant_still_applies_and_its_tests_exist(mutant):
 
 def test_every_check_that_the_guard_is_given_has_a_mutant():
     tree = ast.parse((PACKAGE / "connection.py").read_text())
-    (checks,) = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) == "Checks"]
-    entries = [ast.unparse(entry) for given in checks.keywords for entry in getattr(given.value, "elts", [given])]
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    first, second = (node for node in calls if ast.unparse(node.func) in ("Checks", "ChangeChecks"))
+    lists = [given for given in (*first.keywords, *second.keywords) if given.arg != "on_changes"]
+    entries = [ast.unparse(entry) for given in lists for entry in getattr(given.value, "elts", [given])]
     removed = {mutant.old.removesuffix(",") for mutant in MUTANTS if mutant.file == "connection.py"}
     assert set(entries) <= removed

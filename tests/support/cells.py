@@ -76,7 +76,7 @@ class Box:
 
     def program(self, command, fds, effect=Effect.E1, grant=Grant(), env=()):  # noqa: B008
         argv = ("/bin/sh", "-c", command) if isinstance(command, str) else tuple(command)
-        variables = {**self.site.environment.variables(self.paths.policy), **dict(env)}
+        variables = {**self.site.variables(self.paths.policy), **dict(env)}
         return Program(argv[0], argv, variables, self.root, fds, effect, grant)
 
     def start(self, cell, command, **options):

@@ -43,8 +43,15 @@ class Tasks(Protocol):
         """The owner let git bring these paths from other commits."""
 
 
-@dataclass(frozen=True)
-class Checks:
+class ChangeChecks(NamedTuple):
+    """The checks on what a call has changed, or is about to send."""
+
+    inspect_git: GitInspector
+    before_commit: Sequence[Callable[["Call", Judgement], None]]
+    before_egress: Sequence[Callable[["Call", Judgement, Egress], None]]
+
+
+class Checks(NamedTuple):
     """All that the guard takes from git, secrets and reviews. `pinfold.connection` builds it, and nothing else does.
 
     A check can only refuse: nothing here turns the policy's denial into an allowance.
@@ -52,10 +59,9 @@ class Checks:
 
     secrets: Secrets
     tasks: Tasks
-    inspect_git: GitInspector
     before_call: Sequence[Callable[["Call", Action], Decision]]
-    before_commit: Sequence[Callable[["Call", Judgement], None]]
-    before_egress: Sequence[Callable[["Call", Judgement, Egress], None]]
+    on_changes: Callable[[], ChangeChecks]
+    """They are slow to import, and a decision alone needs none of them."""
     after_call: Sequence[Callable[["Call", Result], None]] = ()
     """They watch each result, a job's last one too, and neither raise nor wait."""
 

@@ -9,7 +9,7 @@ and each says for itself which origins it has no business with.
    violation refuses the whole set. An undo brings no new content, so it must match what the journal recorded.
 2. A path that someone else changed while a command ran is a conflict, and their version stays. So is one
    that a running command has changed in place.
-3. `Checks.before_commit` runs in order: secrets, git, then the task's and the reviews' gates.
+3. `ChangeChecks.before_commit` runs in order: secrets, git, then the task's and the reviews' gates.
 4. The journal saves what is replaced, takes git's own locks, and swaps each file in only if nobody else has touched
    it. A directory that comes or goes whole is one rename. A crash is rolled back whole.
 
@@ -97,7 +97,7 @@ def put_back(call: Call, refused: ChangeSet) -> None:
 def check_egress(call: Call, so_far: ChangeSet, egress: Egress) -> None:
     """Raise a Refusal unless the program may start."""
     judgement = check(call, so_far)
-    for each in call.checks.before_egress:
+    for each in call.checks.on_changes().before_egress:
         each(call, judgement, egress)
 
 
@@ -114,23 +114,23 @@ def check(call: Call, change_set: ChangeSet) -> Judgement:
     if not change_set.in_place and (held := claimed(call.worktree.directories, (it.path for it in judgement.saved))):
         reason = f"a command that is still running has changed {listing(held)}"
         raise Refusal(Code.CONFLICT, reason, hint="wait for it to end, or stop it")
-    for each in call.checks.before_commit:
+    for each in call.checks.on_changes().before_commit:
         each(call, judgement)
     return judgement
 
 
 def _classify(call: Call, change_set: ChangeSet) -> Judgement:
-    changes, denial = change_set.changes, None
+    changes, denial, inspect_git = change_set.changes, None, call.checks.on_changes().inspect_git
     match change_set.origin:
         case Origin.EDIT:
-            return classify(change_set, call.paths, call.ceiling, frozenset(), call.checks.inspect_git)
+            return classify(change_set, call.paths, call.ceiling, frozenset(), inspect_git)
         case Origin.COMMAND:
             accepted = frozenset(key.subject for key in call.approved if key.asking is Asking.PATH)
-            judgement = classify(change_set, call.paths, call.ceiling, accepted, call.checks.inspect_git)
+            judgement = classify(change_set, call.paths, call.ceiling, accepted, inspect_git)
             if change_set.only_observed:
                 return judgement
             if unasked := workflows.may_arrive(call.paths, judgement.from_other_commits):
-                return classify(change_set, call.paths, call.ceiling, accepted | unasked, call.checks.inspect_git)
+                return classify(change_set, call.paths, call.ceiling, accepted | unasked, inspect_git)
             return judgement
         case Origin.UNDO | Origin.REDO:
             _require_recorded(call, change_set)

@@ -55,9 +55,10 @@ class Source(Protocol):
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, *tools: Tool[Any]) -> None:
         self.sources: list[Source] = []
         self._tools: dict[str, Tool[Any]] = {}
+        self.add(*tools)
 
     def add(self, *tools: Tool[Any]) -> None:
         for tool in tools:

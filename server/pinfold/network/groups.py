@@ -2,26 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from pinfold.filesystem import Watched
 from pinfold.guard.hosts import GROUPS, REGISTRIES, REMOTES, Host, host_of_url, parse_pattern
 from pinfold.guard.policy.layers import Policy
-from pinfold.network.owner import Owner
 from pinfold.network.remotes import Remotes
 from pinfold.sandbox.context import SandboxContext
 
 if TYPE_CHECKING:
+    from pinfold.network.owner import Owner
     from pinfold.network.registries import Registries
 
 
-@dataclass(frozen=True)
 class Membership:
     """The groups that hold one host. Each is looked into only if a table names it."""
 
-    holds: dict[str, Callable[[], bool]]
+    def __init__(self, holds: dict[str, Callable[[], bool]]) -> None:
+        self.holds = holds
 
     def __contains__(self, group: object) -> bool:
         return self.holds[str(group)]()
@@ -35,7 +34,7 @@ class Groups:
         self._known: Watched[tuple[Owner, Registries]] = Watched(lambda _: [])
         self.remotes = Remotes(context.git, context.directories.top, lru_cache(maxsize=64)(self._real_name))
 
-    def owner(self, policy: Policy) -> Owner:
+    def owner(self, policy: Policy) -> "Owner":
         return self._of(policy)[0]
 
     def registries(self, policy: Policy) -> "Registries":
@@ -61,7 +60,8 @@ class Groups:
             found[REMOTES] = self.remotes.hosts()
         return {group: sorted(set(map(str, found[group]))) for group in GROUPS if group in found}
 
-    def _of(self, policy: Policy) -> tuple[Owner, "Registries"]:
+    def _of(self, policy: Policy) -> tuple["Owner", "Registries"]:
+        from pinfold.network.owner import Owner
         from pinfold.network.registries import Registries  # slow to import
 
         return self._known.get(
@@ -69,6 +69,8 @@ class Groups:
         )
 
     def _real_name(self, alias: Host) -> Host | None:
+        from pinfold.network.owner import Owner
+
         owner = Owner(self._context, Policy(()).environment)
         config = f"{owner.home}/.ssh/config"
         shown = owner.output(["ssh", "-F", config, "-G", "--", alias.name]) if owner.owns_ssh_config() else ""

@@ -3,14 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pinfold.git.checks.inspection import view_in
-from pinfold.git.checks.pushes import unjudged_commits
-from pinfold.git.outgoing import UnknownPush, pushed_tips, unpublished
-from pinfold.guard.actions import Action, Egress, Exec, Forward, Write
+from pinfold.guard.actions import Action, Exec, Forward, Write
 from pinfold.guard.call import Call
 from pinfold.guard.changes import Change, Commit, Origin, Version, changed_files, is_any_git_data
 from pinfold.guard.decision import Code, Decision, Effect, Refusal, allow
-from pinfold.guard.invocation import Trait
 from pinfold.guard.judge import Judgement
 from pinfold.guard.result import listing
 from pinfold.review.context import ReviewContext
@@ -24,7 +20,7 @@ def decide_call(context: ReviewContext, call: Call, action: Action) -> Decision:
     if isinstance(action, Write):
         _require_approved_plan(context, call)
     elif _publishes(action):
-        _require_approved_code(context, call)
+        require_approved_code(context, call)
     return allow(Effect.OBSERVE)
 
 
@@ -39,10 +35,10 @@ def require_approved_commits(context: ReviewContext, call: Call, judgement: Judg
         return
     if judgement.change_set.origin is Origin.REDO and any(is_any_git_data(change.path) for change in judgement.kept):
         reason = "this would redo a change to git's data, which may be a commit that is no longer approved"
-        raise _held(reason, "run the git command again")
-    if paths := _unapproved(context, call, judgement.commits):
+        raise held(reason, "run the git command again")
+    if paths := unapproved(context, call, judgement.commits):
         hint = "have the changes approved through start_review and submit_verdict, then commit them unchanged"
-        raise _held(f"the commit holds content that is not approved: {listing(paths)}", hint)
+        raise held(f"the commit holds content that is not approved: {listing(paths)}", hint)
 
 
 def limit_file_count(context: ReviewContext, call: Call, judgement: Judgement) -> None:
@@ -52,40 +48,12 @@ def limit_file_count(context: ReviewContext, call: Call, judgement: Judgement) -
     changes = [change for change in judgement.saved if change.path not in judgement.accepted]
     so_far = {change.path: change for change in call.worktree.change_sets.since(task.start.change_set)}
     net = so_far | {change.path: replace(change, before=so_far.get(change.path, change).before) for change in changes}
-    counted = {path for path, change in net.items() if _counts(change) and path not in task.brought}
-    if len(counted) > task.max_files and any(path not in so_far or not _counts(so_far[path]) for path in counted):
+    counted = {path for path, change in net.items() if counts(change) and path not in task.brought}
+    if len(counted) > task.max_files and any(path not in so_far or not counts(so_far[path]) for path in counted):
         reason = f"the task may change {task.max_files} files, and this would make {len(counted)}"
-        earlier = listing(sorted(path for path, change in so_far.items() if _counts(change)))
+        earlier = listing(sorted(path for path, change in so_far.items() if counts(change)))
         hint = f"changed so far: {earlier or 'none'}"
         raise Refusal(Code.OUTSIDE_SCOPE, reason, rule="the task's `max_files`", hint=hint)
-
-
-def require_approved_egress(context: ReviewContext, call: Call, so_far: Judgement, egress: Egress) -> None:
-    """Just before a program that publishes starts, with what its command has changed until then."""
-    if "publish" not in call.policy.review.require or egress.ruling.decision.effect < Effect.PUBLISH:
-        return
-    _require_approved_code(context, call)
-    if edited := [change.path for change in so_far.saved if _counts(change)]:
-        raise _held(f"the command changed {listing(edited)} after the review", "publish in a command of its own")
-    if Trait.PUSHES not in egress.ruling.traits:
-        return
-    view = view_in(so_far)
-    try:
-        tips = pushed_tips(view, egress)
-    except UnknownPush as unknown:
-        raise _held(unknown.reason, unknown.hint) from None
-    if view and (paths := _unapproved(context, call, unpublished(view, tips))):
-        hint = "review from the remote's branch with `base`, and squash away any commit that holds an earlier version"
-        raise _held(f"the push would carry content that is not approved: {listing(paths)}", hint)
-
-
-def require_approved_pushed_commits(context: ReviewContext, call: Call, so_far: Judgement, egress: Egress) -> None:
-    """A stash or a dangling commit has not passed the gate on commits."""
-    if "commit" in call.policy.review.require and (
-        paths := _unapproved(context, call, unjudged_commits(so_far, egress))
-    ):
-        hint = "have the changes approved, commit them on a branch, and push that"
-        raise _held(f"the push would carry content that is not approved: {listing(paths)}", hint)
 
 
 def _publishes(action: Action) -> bool:
@@ -105,16 +73,16 @@ def _is_agents_work(call: Call, judgement: Judgement) -> bool:
 def _require_approved_plan(context: ReviewContext, call: Call) -> None:
     if "edit" in call.policy.review.require and not (standing := plan_standing(context, call.paths)).approved:
         hint = 'give start_task a plan, and have it approved through start_review(kind="plan")'
-        raise _held(f"edits wait for an approved plan ({standing.summary()})", hint)
+        raise held(f"edits wait for an approved plan ({standing.summary()})", hint)
 
 
-def _require_approved_code(context: ReviewContext, call: Call) -> None:
+def require_approved_code(context: ReviewContext, call: Call) -> None:
     if "publish" in call.policy.review.require and not (standing := code_standing(context, call.paths)).approved:
         hint = "have the code approved through start_review and submit_verdict"
-        raise _held(f"publishing waits for approved code ({standing.summary()})", hint)
+        raise held(f"publishing waits for approved code ({standing.summary()})", hint)
 
 
-def _unapproved(context: ReviewContext, call: Call, commits: Iterable[Commit]) -> list[str]:
+def unapproved(context: ReviewContext, call: Call, commits: Iterable[Commit]) -> list[str]:
     settings, reviews = call.policy.review, context.reviews
     entries = [entry for commit in commits if not commit.stash for entry in commit.entries]
     findings = open_findings(verdicts_of(context, "code")) if entries else []
@@ -138,9 +106,9 @@ def _version(recorded: Version | None) -> str:
     return version(recorded.mode, recorded.blob) if recorded else ""
 
 
-def _counts(change: Change) -> bool:
+def counts(change: Change) -> bool:
     return change.before != change.after and not (change.only_directories or is_any_git_data(change.path))
 
 
-def _held(reason: str, hint: str) -> Refusal:
+def held(reason: str, hint: str) -> Refusal:
     return Refusal(Code.REVIEW_REQUIRED, reason, rule="review.require", hint=hint)

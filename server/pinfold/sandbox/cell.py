@@ -9,10 +9,10 @@ from pinfold.guard.decision import Decision, Effect
 from pinfold.guard.invocation import Grant
 from pinfold.guard.paths import PathRules
 from pinfold.sandbox.oversight import Oversight
-from pinfold.sandbox.route import Proxied
 
 if TYPE_CHECKING:
     from pinfold.sandbox.landlock.ledger import Ledger
+    from pinfold.sandbox.route import Proxied
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Program:
     grant: Grant
     read_only: bool = False
     """It is rated E0 and may run beside logins, so even a wrong rating must not let it write the repo."""
-    proxied: Proxied | None = None
+    proxied: "Proxied | None" = None
     """Its only way out. Its `grant` then has no network."""
     writes_git: bool = True
     """False unless it is rated as writing git's data. Where the tier can tell programs apart, no other may."""

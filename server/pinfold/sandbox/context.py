@@ -1,17 +1,24 @@
 """One server's place on the machine: all that the tiers share."""
 
 import os
+import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pinfold.git.checks.throwaway_worktrees import forget_throwaways
+from pinfold.filesystem import Watched
 from pinfold.git.repository import Git
+from pinfold.git.throwaways import forget_throwaways
 from pinfold.guard.paths import PathRules
-from pinfold.sandbox.environment.builder import EnvironmentBuilder
+from pinfold.guard.policy.layers import Policy
+from pinfold.sandbox.environment.base import BaseEnvironment, find_base_environment
 from pinfold.sandbox.environment.homes import Homes
 from pinfold.sandbox.environment.trimming import Trimmer
 from pinfold.secrets.files import SecretFiles
 from pinfold.store.blobs import Blobs
 from pinfold.store.directories import StateDirectories
+
+if TYPE_CHECKING:
+    from pinfold.sandbox.environment.builder import EnvironmentBuilder
 
 
 class SandboxContext:
@@ -23,12 +30,35 @@ class SandboxContext:
         git.temp = self.homes.temp
         self.secret_files = SecretFiles(root, git)
         self.trimmer = Trimmer(self.homes)
-        self.environment = EnvironmentBuilder(root, self.homes, git, lambda paths: self.split_secrets(paths)[0])
+        self._base: Watched[BaseEnvironment] = Watched(lambda base: base.sources)
+        self._environment: EnvironmentBuilder | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def environment(self) -> "EnvironmentBuilder":
+        with self._lock:
+            if self._environment is None:
+                from pinfold.sandbox.environment.builder import EnvironmentBuilder  # slow, and only for programs
+
+                self._environment = EnvironmentBuilder(
+                    self.root, self.homes, self.git, lambda paths: self.split_secrets(paths)[0], self.base_environment
+                )
+            return self._environment
 
     @property
     def runtime(self) -> Path:
         """This server's own throwaway directory in the state directory."""
         return self.homes.runtime()
+
+    def base_environment(self, policy: Policy) -> BaseEnvironment:
+        return self._base.get(
+            policy.environment, lambda: find_base_environment(self.root, self.homes, policy.environment)
+        )
+
+    def variables(self, policy: Policy) -> dict[str, str]:
+        """The starting environment. Makes no directory and starts no process."""
+        base = self.base_environment(policy)
+        return base.variables | base.policy_variables
 
     def split_secrets(self, paths: PathRules) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Those that no program sees, and those that programs below E3 may load."""
@@ -45,6 +75,7 @@ class SandboxContext:
 
     def close(self) -> None:
         self.secret_files.close()
-        self.environment.close()
+        if self._environment:
+            self._environment.close()
         forget_throwaways(self.git)
         self.homes.close()

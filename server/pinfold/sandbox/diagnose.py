@@ -79,14 +79,14 @@ class _Failure:
             yield _note("unknown_port")
 
     def hidden_program(self) -> Iterator[str]:
-        own = self.context.environment.variables(self.spec.paths.policy)["PATH"]
+        own = self.context.variables(self.spec.paths.policy)["PATH"]
         for name in {"".join(found) for line in self.lines for found in _MISSING_PROGRAM.findall(line)}:
             if (found := shutil.which(name, path=":".join(server_path()))) and not shutil.which(name, path=own):
                 yield _note("hidden_program", program=name, directory=self._short(os.path.dirname(found)))
 
     def missing_variable(self) -> Iterator[str]:
         names = {name for line in self._showing("missing_variable") for name in _VARIABLE.findall(line)}
-        names -= self.context.environment.variables(self.spec.paths.policy).keys()
+        names -= self.context.variables(self.spec.paths.policy).keys()
         for path in self._masked() if names else ():
             text = os.fsdecode(read_small(f"{self.context.root}/{path}"))
             defined = re.findall(r"^(?:export )?(\w+) ?=", text, re.MULTILINE)

@@ -18,7 +18,7 @@ class OwnTmp:
     def _real(self) -> set[str]:
         """The directories of /tmp that hold something real, such as the repo. Its siblings are not the agent's."""
         context, homes = self._context, self._context.homes
-        nameable = context.environment.base_environment(self._policy).nameable
+        nameable = context.base_environment(self._policy).nameable
         real = (context.root, homes.owner, str(homes.directories.top), homes.temp, *nameable, *self._shown)
         return {"/".join(path.split("/")[:3]) for path in real if is_beneath(path, "/tmp")}
 

@@ -4,9 +4,10 @@ import os
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from pinfold.sandbox.environment.logins import GrantExtras, Logins
+if TYPE_CHECKING:
+    from pinfold.sandbox.environment.logins import GrantExtras, Logins
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Proxied(Protocol):
 
     route: Route
 
-    def adapt(self, extras: GrantExtras, home: str, logins: Logins | None) -> None:
+    def adapt(self, extras: "GrantExtras", home: str, logins: "Logins | None") -> None:
         """Put the proxy and placeholders in place of the owner's settings. `logins` is given with git's login."""
 
     def variables(self, home: str, env: Mapping[str, str]) -> dict[str, str]:

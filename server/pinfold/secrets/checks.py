@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,10 +14,10 @@ from pinfold.git.commits import tag_objects
 from pinfold.git.outgoing import pushed_tips, unpublished
 from pinfold.git.refs import Refs, read_refs
 from pinfold.git.view import GitView
-from pinfold.guard.actions import Action, Egress, Exec, Forward
+from pinfold.guard.actions import Egress
 from pinfold.guard.call import Call
 from pinfold.guard.changes import Commit, Origin, Recorded
-from pinfold.guard.decision import Code, Decision, Effect, Refusal, allow
+from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.invocation import Trait
 from pinfold.guard.judge import Judgement
 from pinfold.guard.result import listing
@@ -25,32 +25,6 @@ from pinfold.secrets.credentials import Credentials, decide_names, scanned, sent
 from pinfold.secrets.scanning import ObjectScans, decide_additions, has_findings, scan, scan_entry
 
 _Held = Callable[[str], Set[str]]
-
-
-def decide_command(credentials: Credentials, call: Call, action: Action) -> Decision:
-    """A command that can reach the network holds no credential in its text."""
-    if isinstance(action, Exec) and action.rating.effect >= Effect.FETCH:
-        return credentials.decide_text(action.command, call.paths)
-    return allow(Effect.OBSERVE)
-
-
-def decide_forward(credentials: Credentials, call: Call, action: Action) -> Decision:
-    """No other server is given a credential, at any level: it may keep it, and send it later."""
-    if isinstance(action, Forward):
-        return credentials.decide_text("\n".join(_texts_in(action.arguments)), call.paths)
-    return allow(Effect.OBSERVE)
-
-
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, part in value.items():
-            # Some credentials are known only by the name that stands before them.
-            yield from (key, *_texts_in(part)) if isinstance(part, dict | list) else (f"{key}: {part}",)
-    elif isinstance(value, list):
-        for part in value:
-            yield from _texts_in(part)
-    else:
-        yield str(value)
 
 
 def refuse_additions(credentials: Credentials, call: Call, judgement: Judgement) -> None:

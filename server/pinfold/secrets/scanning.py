@@ -4,16 +4,18 @@ import codecs
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from pinfold.encoding import Encoding, detect
-from pinfold.git.view import GitView
 from pinfold.guard.changes import Entry, Kind, Version
 from pinfold.guard.decision import Code, Decision, Effect, allow, deny
 from pinfold.guard.globs import PathSet
 from pinfold.secrets.masking import CONTEXT, MASK, masked_write
 from pinfold.secrets.patterns import Search
 from pinfold.store.blobs import open_source, read_source
+
+if TYPE_CHECKING:
+    from pinfold.git.view import GitView
 
 
 @dataclass
@@ -100,7 +102,7 @@ _MOST_REVISIONS = 200
 
 
 class ObjectScans:
-    def __init__(self, view: GitView, search: Search) -> None:
+    def __init__(self, view: "GitView", search: Search) -> None:
         self._view, self._search = view, search
         self._scans: dict[str, Scan] = {}
 

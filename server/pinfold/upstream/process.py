@@ -107,7 +107,7 @@ class Sandboxed:
         paths, writes = _declared_only(call.paths), self._given is not None
         spec = CellSpec(paths, True, Effect.OBSERVE, fresh_home=call.policy.role == "reviewer")
         cell = self._given or stack.enter_context(closing(workspace.sandbox().open_cell(spec)))
-        env = dict(workspace.context.environment.base_environment(paths.policy).variables)
+        env = dict(workspace.context.base_environment(paths.policy).variables)
         if server.env or server.hosts or server.read:  # the agent could have put a program of that name in the repo
             env["PATH"] = ":".join(part for part in env["PATH"].split(":") if not is_beneath(part, root))
         env |= _identity(workspace) if writes else {}

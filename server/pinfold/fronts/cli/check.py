@@ -1,15 +1,18 @@
+"""Each of these verbs imports only the tool that it asks about, which keeps it quick."""
+
 import json
 import sys
 from typing import Any
 
 import click
 
+from pinfold.connection import Connection
 from pinfold.fronts.cli.options import Verb, json_option, open_connection, policy_options, root_option
 from pinfold.fronts.cli.terminal import say, say_json
 from pinfold.guard.decision import Code, Decision, Effect, deny
 from pinfold.guard.policy.loading import PolicyChoice
+from pinfold.guard.registry import Registry, Tool
 from pinfold.guard.result import join_lines, one_line
-from pinfold.review.describe import describe_policy
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
@@ -32,40 +35,51 @@ def _options(verb: Verb) -> Verb:
 @click.argument("text", metavar="COMMAND")
 @click.option("--cwd", default="", metavar="DIR", help="The folder in the repo that it would start in.")
 @_options
-def run(text: str, cwd: str, **options: Any) -> None:
+def run(text: str, cwd: str, root: str, choice: PolicyChoice, as_json: bool) -> None:
     """Decide on a command.
 
     \b
     Example:
       pinfold check run 'pytest -q && git commit -am fix'
     """
-    _check("run_shell", {"command": text, "cwd": cwd}, **options)
+    from pinfold.tools.shell.reports import Reports
+    from pinfold.tools.shell.run_shell import RunShell
+
+    connection = open_connection(root, choice)
+    tool = RunShell(connection.workspace, connection.jobs, Reports(connection.workspace, connection.jobs))
+    _check(connection, tool, {"command": text, "cwd": cwd}, as_json)
 
 
 @command.command("read")
 @click.argument("path")
 @_options
-def read(path: str, **options: Any) -> None:
+def read(path: str, root: str, choice: PolicyChoice, as_json: bool) -> None:
     """Decide on reading a path, relative to the root.
 
     \b
     Example:
       pinfold check read .env
     """
-    _check("read_file", {"path": path}, **options)
+    from pinfold.tools.read_file import ReadFile
+
+    connection = open_connection(root, choice)
+    _check(connection, ReadFile(connection.workspace), {"path": path}, as_json)
 
 
 @command.command("write")
 @click.argument("path")
 @_options
-def write(path: str, **options: Any) -> None:
+def write(path: str, root: str, choice: PolicyChoice, as_json: bool) -> None:
     """Decide on writing a path, relative to the root.
 
     \b
     Example:
       pinfold check write docs/a.md --write src/
     """
-    _check("write_file", {"path": path, "content": ""}, **options)
+    from pinfold.tools.edit import WriteFile
+
+    connection = open_connection(root, choice)
+    _check(connection, WriteFile(connection.workspace), {"path": path, "content": ""}, as_json)
 
 
 @command.command("batch")
@@ -97,6 +111,8 @@ def policy(root: str, choice: PolicyChoice, as_json: bool) -> None:
     Example:
       pinfold check policy
     """
+    from pinfold.review.describe import describe_policy
+
     connection = open_connection(root, choice)
     if as_json and (decision := connection.gate.check("read_file", {"path": "."})).code is Code.POLICY_ERROR:
         say_json({"ok": False, **_fields(decision)})
@@ -115,8 +131,8 @@ def policy(root: str, choice: PolicyChoice, as_json: bool) -> None:
     return None
 
 
-def _check(tool: str, arguments: dict[str, Any], root: str, choice: PolicyChoice, as_json: bool) -> None:
-    decision = open_connection(root, choice).gate.check(tool, arguments)
+def _check(connection: Connection, tool: Tool[Any], arguments: dict[str, Any], as_json: bool) -> None:
+    decision = connection.bare_gate.with_tools(Registry(tool)).check(tool.name, arguments)
     if as_json:
         say_json(_fields(decision))
     else:

@@ -94,7 +94,7 @@ def _repo(connection: Connection, sandbox: Any) -> dict[str, Any]:
     return {
         "policy": {**policy, "trusted": trusted, "problem": None, **unheeded},
         "secrets_in_git": list(context.secret_files.in_git(paths)),
-        "toolchains": context.environment.base_environment(paths.policy).toolchains,
+        "toolchains": context.base_environment(paths.policy).toolchains,
         "network": connection.workspace.groups.expanded(paths.policy) if paths.policy.lists_hosts else None,
     }
 

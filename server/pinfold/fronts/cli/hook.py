@@ -50,7 +50,7 @@ def command(client: str, root: str, choice: PolicyChoice, within: float) -> None
         payload = _event()
         connection = open_connection(root, choice)
         if isinstance(payload, dict) and (session := payload.get("session_id") or payload.get("conversation_id")):
-            connection.gate.continue_as(hashlib.sha256(ascii([client, session]).encode()).hexdigest()[:16])
+            connection.bare_gate.continue_as(hashlib.sha256(ascii([client, session]).encode()).hexdigest()[:16])
         if answer := Hooks(connection, client, in_server=False).answer(payload):
             click.echo(json.dumps(answer))
     except Exception as error:

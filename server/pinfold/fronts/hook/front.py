@@ -18,7 +18,6 @@ from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.gate import Gate
 from pinfold.guard.registry import Registry
 from pinfold.guard.result import Result, listing
-from pinfold.tools.undo import Undo, standing_changes
 
 _ABANDONED_S = 3600
 """The client may be asking a person about an edit. After this, it is taken not to have been made."""
@@ -27,7 +26,7 @@ _ABANDONED_S = 3600
 class Hooks:
     def __init__(self, connection: Connection, client: str, *, in_server: bool) -> None:
         self._in_server = in_server
-        self._connection, self._workspace, self._gate = connection, connection.workspace, connection.gate
+        self._connection, self._workspace, self._gate = connection, connection.workspace, connection.bare_gate
         self._client, self._dialect = client, DIALECTS[client]
         self._pending = PendingEdits(self._workspace)
 
@@ -79,9 +78,8 @@ class Hooks:
         return call
 
     def _gate_of(self, kind: type[ClientTool], event: Event) -> Gate:
-        tools = Registry()
-        tools.add(kind(self._workspace, event, self._dialect.habits(self._workspace.root.path)))
-        return self._gate.with_tools(tools)
+        tool = kind(self._workspace, event, self._dialect.habits(self._workspace.root.path))
+        return self._gate.with_tools(Registry(tool))
 
     def _call_unless_allowed(self, kind: type[ClientTool], event: Event) -> Answer:
         """A prompt does nothing, so only its refusal gets a receipt."""
@@ -110,11 +108,13 @@ class Hooks:
         return event.tool in {self._dialect.mcp_prefix.format(name) + tool for name in names}
 
     def _is_bare_undo(self, event: Event) -> bool:
-        is_bare = event.tool.endswith(Undo.name) and event.arguments.get("receipt") is None
-        return is_bare and self._is_named(event, Undo.name)
+        is_bare = event.tool.endswith("undo") and event.arguments.get("receipt") is None
+        return is_bare and self._is_named(event, "undo")
 
     def _require_no_later_edit(self, call: Call) -> None:
         """The server is another connection, so it would pass over this session's edit and take back something older."""
+        from pinfold.tools.undo import standing_changes  # slow to import
+
         for receipt in standing_changes(self._workspace):
             if receipt.get("role") == "owner" or not self._workspace.change_sets.of_receipt(receipt["receipt"]):
                 continue

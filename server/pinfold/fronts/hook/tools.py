@@ -17,7 +17,6 @@ from pinfold.guard.hosts import Host, host_of_url
 from pinfold.guard.paths import is_beneath
 from pinfold.guard.registry import Tool
 from pinfold.guard.result import Result
-from pinfold.secrets.instructions import loaded_secrets
 from pinfold.secrets.scanning import scan
 from pinfold.tools import locations
 from pinfold.tools.read_file import not_found
@@ -233,6 +232,8 @@ class Prompting(ClientTool):
     """A person's prompt, with the files that the client adds to it."""
 
     def action(self, call: Call, given: dict[str, Any]) -> Action:
+        from pinfold.secrets.instructions import loaded_secrets  # slow to import
+
         root, withheld = self.workspace.root.path, self.habits.withheld
         for start, secret in loaded_secrets(self.workspace.context.secret_files, call):
             follows = any(name.lower().startswith(self.habits.imports) for name in (start, os.path.basename(start)))

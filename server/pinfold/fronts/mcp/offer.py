@@ -44,7 +44,7 @@ FIXED_LISTS: dict[str, Json] = {
 
 class Offer:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._tools = connection, connection.tools
         self.instructions: str = well_formed(_instructions(connection))
         self.tools_may_change = False
         """Only then is it offered: a client that listens keeps a request open, which closes the short way."""
@@ -65,9 +65,9 @@ class Offer:
         try:
             policy = self._connection.rules().policy
             self._connection.servers.note_listing(policy)
-            tools = self._connection.tools.listed(policy)
+            tools = self._tools.listed(policy)
         except Refusal:
-            tools = self._connection.tools.listed()
+            tools = self._tools.listed()
         self.last_tools = {"tools": [_listed(tool) for tool in tools]}
         return self.last_tools
 

@@ -21,7 +21,6 @@ from pinfold.sandbox.cell import CellSpec, Program
 from pinfold.sandbox.environment import caches, git_places, masked_in_git
 from pinfold.sandbox.environment.base import (
     BaseEnvironment,
-    find_base_environment,
     format_templates,
     home_symlinks,
     owner_paths,
@@ -140,25 +139,21 @@ class _Command:
 
 
 class EnvironmentBuilder:
-    def __init__(self, root: str, homes: Homes, git: Git, masked: Callable[[PathRules], tuple[str, ...]]) -> None:
-        self._root, self._homes, self._git, self._masked = root, homes, git, masked
+    def __init__(
+        self,
+        root: str,
+        homes: Homes,
+        git: Git,
+        masked: Callable[[PathRules], tuple[str, ...]],
+        base: Callable[[Policy], BaseEnvironment],
+    ) -> None:
+        self._root, self._homes, self._git, self._masked, self._base = root, homes, git, masked, base
         self._hooks: Watched[git_places.Hooks] = Watched(lambda hooks: hooks.sources)
-        self._base: Watched[BaseEnvironment] = Watched(lambda base: base.sources)
         self._settings: Watched[GitSettings] = Watched(lambda settings: settings.files)
         self._plain: Watched[View] = Watched(lambda _: caches.watched(root, homes))
         self._commands: dict[int, _Command] = {}
         self._lock, self._mirroring = threading.Lock(), threading.Lock()
         self._logins = Logins(root, homes, self.git_settings)
-
-    def base_environment(self, policy: Policy) -> BaseEnvironment:
-        return self._base.get(
-            policy.environment, lambda: find_base_environment(self._root, self._homes, policy.environment)
-        )
-
-    def variables(self, policy: Policy) -> dict[str, str]:
-        """The starting environment. Makes no directory and starts no process."""
-        base = self.base_environment(policy)
-        return base.variables | base.policy_variables
 
     def view(self, spec: CellSpec, program: Program | None = None, *, may_write_git: bool = True) -> View:
         """Equal for all programs of a cell that have no grant. One that has gets a new home with each call.
@@ -253,7 +248,7 @@ class EnvironmentBuilder:
                 hooks = self._hooks.get(
                     (settings, paths.policy.digest), lambda: git_places.find_hooks(self._git, settings, homes, paths)
                 )
-                base = self.base_environment(paths.policy)
+                base = self._base(paths.policy)
                 views = _ViewBuilder(self._root, homes, base, settings, hooks, self._borrowed)
                 fresh = [homes.fresh()] if spec.fresh_home else []
                 plain = views.plain(fresh[0]) if fresh else self._plain.get(views, lambda: views.plain(homes.lasting))

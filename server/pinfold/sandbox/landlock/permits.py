@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pinfold.git.checks.throwaway_worktrees import is_throwaway
 from pinfold.git.repository import Git
+from pinfold.git.throwaways import is_throwaway
 from pinfold.git.view import LOOSE_OBJECT, view_of
 from pinfold.guard.changes import is_any_git_data, is_git_object
 from pinfold.guard.decision import Code, Effect

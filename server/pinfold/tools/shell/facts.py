@@ -29,7 +29,7 @@ class MachineFacts:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        return self._context.environment.variables(self.paths.policy)
+        return self._context.variables(self.paths.policy)
 
     def resolve(self, path: str) -> str:
         return follow(path, lambda step: os.readlink(self._on_disk(step)), self.root)[0]
@@ -49,7 +49,7 @@ class MachineFacts:
         return is_beneath(path, homes.lasting, homes.temp, homes.downloads) or self._is_own_tmp(path)
 
     def is_readable_outside(self, path: str) -> bool:
-        base = self._context.environment.base_environment(self.paths.policy)
+        base = self._context.base_environment(self.paths.policy)
         holders = [top for top in (*base.nameable, *base.hide) if is_beneath(path, top)]
         return bool(holders) and max(holders, key=len) not in base.hide
 

@@ -54,7 +54,7 @@ class CallOversight(Oversight):
         if not scratch:
             check(call, new)
         elif denial := violation(
-            call.checks.inspect_git(new, call.paths, call.ceiling, frozenset()).forbidden.values()
+            call.checks.on_changes().inspect_git(new, call.paths, call.ceiling, frozenset()).forbidden.values()
         ):
             raise denial.refusal()
         # Whether a directory is a bare repository depends on what else is in it by then.
