@@ -114,19 +114,25 @@ def cpu_ticks(pid):
     return sum(map(int, fields[11:15])) + sum(map(cpu_ticks, children))
 
 
-def fill_and_remove(runners, case, files, rounds):
-    """For each of the two commands, each runner's median."""
+def fill_and_remove(runners, case, files, rounds, *, written_back=False):
+    """For each of the two commands, each runner's median.
+
+    Freeing a file's blocks can cost five times as much as removing a file that has none yet. So all runners remove
+    files in the same state: just made on a clean disk, which is the bare command's best case, or all written back.
+    """
     folder, times, rng = CASES[case][0], defaultdict(lambda: defaultdict(list)), random.Random(0)
-    for number in range(rounds):
-        mark = f"{files} {number}"  # new contents each time, or undo would have them saved already
-        steps = {
-            f"a script fills {folder}": (f"python3 fill.py {folder} {files} '{mark}'", files),
-            f"rm -rf {folder}": (f"rm -rf {folder}", 0),
-        }
-        for title, (command, left) in steps.items():
-            for runner in rng.sample(runners, len(runners)):
-                times[title][runner.name].append(runner.run(command))
-                runner.check(folder, left, mark)
+    for _ in range(rounds):
+        mark = os.urandom(4).hex()  # new contents each time, or undo would have them saved already
+        for runner in rng.sample(runners, len(runners)):
+            os.sync()
+            times[f"a script fills {folder}"][runner.name].append(
+                runner.run(f"python3 fill.py {folder} {files} {mark}")
+            )
+            runner.check(folder, files, mark)
+            if written_back:
+                os.sync()
+            times[f"rm -rf {folder}"][runner.name].append(runner.run(f"rm -rf {folder}"))
+            runner.check(folder, 0, mark)
     return {title: {name: statistics.median(it) for name, it in own.items()} for title, own in times.items()}
 
 
@@ -142,6 +148,9 @@ def measure_files(place, case, options):
     usual = fill_and_remove(runners, case, options.files, options.rounds)
     for (title, times), target in zip(usual.items(), targets, strict=True):
         against_bare(title, times, target)
+    if options.written_back:
+        title, times = fill_and_remove(runners, case, options.files, 1, written_back=True).popitem()
+        against_bare(f"{title}, written back", times, targets[1])
     if case == "source" and options.undo:
         for runner in runners[1:]:
             runner.check_undo(folder, min(options.files, MOST_UNDONE))
@@ -174,6 +183,7 @@ def measure_install(place, case, options):
     for _ in range(options.rounds):
         for name, runner, text in rng.sample(jobs, len(jobs)):
             shutil.rmtree(runner.root / folder)
+            os.sync()  # the last runner's writes must not slow this one
             times[name].append(runner.run(text))
     for runner in runners:
         place.run(["sh", "-c", check], runner.root)
@@ -189,6 +199,7 @@ def main():
     parser.add_argument("--files", type=int, default=10_000, help="ten to a folder (default: 10000)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--large", type=int, default=0, metavar="FILES", help="one more round with this many files")
+    parser.add_argument("--written-back", action="store_true", help="one more round, with a sync before the removal")
     parser.add_argument("--no-undo", dest="undo", action="store_false", help="don't check undo, which is not timed")
     options = parser.parse_args()
     for case in options.case:

@@ -20,8 +20,8 @@ bench: $(READY) $(PEERS)/.ready $(INSTALLERS)/.ready
 	$(BIN)/python tests/support/offline.py $(BIN)/python benchmarks/race.py $(PEERS)
 	$(BIN)/python tests/support/offline.py $(BIN)/python benchmarks/start.py $(PEERS)
 	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/heavy.py --case source --large 100000
-	$(BIN)/python benchmarks/heavy.py --case scratch pnpm uv npm
+	$(BIN)/python benchmarks/heavy.py --case source --written-back --large 100000
+	$(BIN)/python benchmarks/heavy.py --case scratch pnpm uv npm --written-back
 	$(BIN)/python benchmarks/network.py
 	$(BIN)/python benchmarks/forwarding.py
 	$(BIN)/python benchmarks/morning.py
