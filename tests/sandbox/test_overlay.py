@@ -54,6 +54,7 @@ COMMANDS = [
     f"{RENAME} lib/deep src/deep/; {RENAME} src lib/src",
     f"{RENAME} lib x; {RENAME} src lib; {RENAME} x src",
     f"cd lib && {RENAME} $PWD/deep ../deep",
+    f"mkdir new; ln -s ../lib new/link; {RENAME} new/link/deep new/link/moved; {RENAME} lib new/lib",
     "mkdir -p build/a node_modules/b; echo 1 > build/a/o; echo 2 > 'odd, name: \n'; echo 3 > $(printf 'caf\\351')",
 ]
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from . import linux
 from .linux import AT_FDCWD
-from .seccomp import SKIP_NOTIFY, Arguments, open_parent
+from .seccomp import SKIP_NOTIFY, Arguments, open_directory, read_paths
 
 SYSCALLS = ("rename", "renameat", "renameat2")
 _RENAME_EXCHANGE = 2
@@ -30,30 +30,36 @@ class Renames:
         self._overlays[device] = place, lowerdir
 
     def handle(self, caller: int, syscall: str, arguments: Arguments) -> bool:
-        old, new = arguments[:2], arguments[2:4]  # each a dirfd and the address of a path
         if syscall == "rename":
-            old, new = (AT_FDCWD, arguments[0]), (AT_FDCWD, arguments[1])
-        self._prepare_path(caller, *old, moves=True, is_target=False)
-        self._prepare_path(
-            caller, *new, moves=syscall == "renameat2" and bool(arguments[4] & _RENAME_EXCHANGE), is_target=True
-        )
+            arguments = (AT_FDCWD, arguments[0], AT_FDCWD, arguments[1])
+        (old_way, old), (new_way, new) = read_paths(caller, arguments[:2], arguments[2:4])
+        swapped = [new] if syscall == "renameat2" and arguments[4] & _RENAME_EXCHANGE else []
+        if old_way == new_way:  # most often a temporary file takes its name
+            self._prepare(new_way, moving=[old, *swapped], target=new)
+        else:
+            self._prepare(old_way, moving=[old])
+            self._prepare(new_way, moving=swapped, target=new)
         return False
 
-    def _prepare_path(self, caller: int, base: int, address: int, *, moves: bool, is_target: bool) -> None:
-        parent, directory, name = open_parent(caller, base, address)
+    def _prepare(self, way: str, *, moving: list[str], target: str = "") -> None:
+        parent, directory = open_directory(way)
         try:
             place, lowerdir = self._overlays.get(os.fstat(parent).st_dev, ("", -1))
-            path = f"{directory}/{name}"
-            if not place or not path.startswith(f"{place}/"):
+            if not place or not f"{directory}/".startswith(f"{place}/"):
                 return
-            live = _mode(lowerdir, path[len(place) + 1 :])
-            if is_target:
-                self.targets.setdefault(path, bool(live))
-            # A secret stays at the path where every program's mask expects it.
-            if moves and stat.S_ISDIR(live) and not any(secret.startswith(f"{path}/") for secret in self._secrets):
-                _recreate_in_upperdir(parent, name)
+            live = f".{directory[len(place) :]}"
+            is_live = os.access(live, os.F_OK, dir_fd=lowerdir, effective_ids=True)
+            if target:
+                self.targets.setdefault(f"{directory}/{target}", is_live and bool(_mode(lowerdir, f"{live}/{target}")))
+            for name in moving if is_live else ():
+                if stat.S_ISDIR(_mode(lowerdir, f"{live}/{name}")) and not self._holds_secret(f"{directory}/{name}"):
+                    _recreate_in_upperdir(parent, name)
         finally:
             os.close(parent)
+
+    def _holds_secret(self, directory: str) -> bool:
+        """A secret stays at the path where every program's mask expects it."""
+        return any(secret.startswith(f"{directory}/") for secret in self._secrets)
 
 
 def _recreate_in_upperdir(parent: int, name: str) -> None:

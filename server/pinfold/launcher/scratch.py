@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 
 from . import linux, mounts, protocol, wire
 from .protocol import IsScratch, MountKind
-from .seccomp import SKIP_NOTIFY, Arguments, open_parent
+from .seccomp import SKIP_NOTIFY, Arguments, open_directory, read_paths
 
 SYSCALLS = ("mkdir", "mkdirat")
 
@@ -31,7 +31,8 @@ class Scratch:
     def handle(self, caller: int, syscall: str, arguments: Arguments) -> bool:
         """Create and mount a scratch directory that a program asks for. Returns whether that did the syscall's work."""
         base, address, mode = (linux.AT_FDCWD, *arguments[:2]) if syscall == "mkdir" else arguments[:3]
-        parent, directory, name = open_parent(caller, base, address)
+        ((way, name),) = read_paths(caller, (base, address))
+        parent, directory = open_directory(way)
         try:
             is_read_only = os.fstatvfs(parent).f_flag & os.ST_RDONLY and not os.access(name, os.W_OK, dir_fd=parent)
         finally:

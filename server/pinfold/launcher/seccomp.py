@@ -151,21 +151,27 @@ class SeccompNotifier:
             fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_SEND, response)
 
 
-def open_parent(caller: int, base: int, address: int) -> tuple[int, str, str]:
-    """For a path in a caller's memory: an O_PATH fd of its directory, that directory's real path, and its basename."""
-    memory = os.open(f"/proc/{caller}/mem", os.O_RDONLY)
+def read_paths(caller: int, *paths: Arguments) -> list[tuple[str, str]]:
+    """Each is a dirfd and an address in the caller's memory. Gives a way to its directory, and its basename."""
+    memory, found = os.open(f"/proc/{caller}/mem", os.O_RDONLY), []
     try:
-        path = os.fsdecode(os.pread(memory, _PATH_MAX, address).partition(b"\0")[0])
+        for base, address in paths:
+            path = os.fsdecode(os.pread(memory, _PATH_MAX, address).partition(b"\0")[0])
+            start = "root" if path[:1] == "/" else "cwd" if base & ANY == linux.AT_FDCWD & ANY else f"fd/{base & ANY}"
+            parent, _, name = path.rstrip("/").rpartition("/")
+            if name in ("", ".", ".."):
+                raise OSError(errno.EINVAL, "the path ends in no name")
+            found.append((f"/proc/{caller}/{start}/{parent}", name))
     finally:
         os.close(memory)
-    base &= 0xFFFFFFFF
-    start = "root" if path.startswith("/") else "cwd" if base == linux.AT_FDCWD & 0xFFFFFFFF else f"fd/{base}"
-    parent, name = os.path.split(path.rstrip("/"))
-    if name in ("", ".", ".."):
-        raise OSError(errno.EINVAL, "the path ends in no name")
-    directory = os.open(f"/proc/{caller}/{start}/{parent}", os.O_PATH | os.O_DIRECTORY)
+    return found
+
+
+def open_directory(way: str) -> tuple[int, str]:
+    """An O_PATH descriptor, and the real path."""
+    directory = os.open(way, os.O_PATH | os.O_DIRECTORY)
     try:
-        return directory, os.readlink(f"/proc/self/fd/{directory}"), name
+        return directory, os.readlink(f"/proc/self/fd/{directory}")
     except OSError:
         os.close(directory)
         raise
