@@ -163,3 +163,18 @@ def test_a_move_that_is_taken_back_loses_nothing_when_its_source_was_made_anew(r
         "owner",
         "the only copy",
     ]
+
+
+def test_replaced_files_leave_no_name_and_are_let_go(repo, worktree):
+    def held():
+        files = []
+        for number in os.listdir("/proc/self/fd"):
+            with suppress(FileNotFoundError):
+                files.append(os.readlink(f"/proc/self/fd/{number}"))
+        return [file for file in files if worktree.root.staging_name in file]
+
+    names = [repo.write(f"file{number}", "first").name for number in range(20)]
+    write_changes(worktree.root, [Change(name, worktree.root.entry(name), NEW) for name in names], guarded=names)
+    assert {repo.read(name) for name in names} == {"agent"} and not repo.exists(worktree.root.staging_name)
+    assert len(held()) <= 1
+    wait_until(lambda: not held())

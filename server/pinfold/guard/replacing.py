@@ -16,6 +16,7 @@ import time
 from contextlib import suppress
 
 from pinfold.filesystem import read_small_text
+from pinfold.guard import freeing
 from pinfold.guard.changes import Change, Entry, Kind
 from pinfold.guard.decision import Code, Refusal
 from pinfold.store.blobs import digest_of_open
@@ -56,7 +57,7 @@ def replace(directory: int, staged: str, path: str, before: Entry, *, insist: bo
     except BaseException:
         _swap_back(directory, staged, name, ours)
         raise
-    os.unlink(staged, dir_fd=directory)
+    freeing.unlink(directory, staged)
 
 
 def remove(directory: int, staged: str, path: str, before: Entry, *, insist: bool) -> None:

@@ -1,0 +1,33 @@
+"""Freeing a replaced file after the reply. On a disk that discards free blocks at once, it takes as long as a sync."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+
+_ANSWER_FIRST_S = 0.005
+_held: SimpleQueue[int] = SimpleQueue()
+_one_at_a_time = threading.Lock()
+_closer = threading.Thread(target=lambda: _close_held(), name="freeing", daemon=True)
+
+
+def unlink(directory: int, name: str) -> None:
+    """The name goes now. A descriptor that can neither read nor write keeps the blocks a moment longer. Needs Linux."""
+    if _one_at_a_time.acquire(blocking=False):
+        try:
+            if not _closer.ident:
+                _closer.start()
+            _held.put(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory))
+        except (OSError, RuntimeError):  # no descriptor or thread to spare
+            _one_at_a_time.release()
+    os.unlink(name, dir_fd=directory)
+
+
+def _close_held() -> None:
+    while True:
+        descriptor = _held.get()
+        time.sleep(_ANSWER_FIRST_S)
+        with suppress(OSError):
+            os.close(descriptor)
+        _one_at_a_time.release()
