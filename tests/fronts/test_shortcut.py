@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pinfold.fronts.mcp import shortcut
+from pinfold.store.locks import locked
 from support.processes import running_with
 from support.server import wait_until
 
@@ -43,7 +44,7 @@ def test_what_the_sdk_refuses_does_not_run(repo, serve, more):
 def test_a_slow_call_is_handed_on_runs_once_and_can_be_cancelled(repo, serve):
     server, mark = serve(), f"{os.getpid()}.76"
     server.sh("true")
-    assert server.sh("sleep 0.1; echo once >> a").ok and repo.read("a") == "once\n"
+    assert server.sh("sleep 0.25; echo once >> a").ok and repo.read("a") == "once\n"
     slow = server.begin("run_shell", command=f"sleep {mark}")
     wait_until(lambda: running_with(mark))
     server.cancel(slow)
@@ -89,3 +90,32 @@ def test_no_other_module_writes_a_result_of_its_own():
         "opening.py",
         "shortcut.py",
     ]
+
+
+def test_an_edit_that_waits_for_the_lock_holds_up_no_other_call(repo, serve):
+    server = serve()
+    assert server.call("write_file", path="a", content="first").ok
+    (lock,) = Path(os.environ["PINFOLD_STATE_DIR"]).glob("*/apply.lock")
+    with locked(lock):
+        waiting = server.begin("write_file", path="a", content="second")
+        assert server.call("read_file", path="a").text == "first"
+    assert server.finish(waiting).ok and repo.read("a") == "second"
+
+
+def test_an_edit_on_the_reading_thread_can_ask_a_person(repo, serve):
+    server, meta = serve(handshake=False), MODERN | {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}}
+    call = {"name": "append_line", "arguments": {"path": "a", "line": "one"}, "_meta": meta}
+    assert not server.request("tools/call", call)["isError"]
+    repo.write(".pinfold.toml", 'version = 1\nmax_effect = "E1"\nask_up_to = "E2"\n')
+    state = server.request("tools/call", call)["requestState"]
+    assert repo.read("a") == "one\n"
+    answered = {**call, "requestState": state, "inputResponses": {"approval": {"action": "accept"}}}
+    assert not server.request("tools/call", answered)["isError"] and repo.read("a") == "one\none\n"
+
+
+def test_an_id_that_is_not_text_is_echoed(serve):
+    server = serve()
+    server.call("read_file", path="README.md")
+    params = {"name": "read_file", "arguments": {"path": "README.md"}}
+    server.send({"id": "\ud800", "method": "tools/call", "params": params})
+    assert server.finish("\ud800").ok

@@ -23,7 +23,7 @@ from pinfold.guard.writing import must_go, remove_staged, write_changes
 from pinfold.store.blobs import LARGEST_PACKED, BlobPath, Blobs
 from pinfold.store.change_sets import ChangeSets, Latest
 from pinfold.store.directories import StateDirectories
-from pinfold.store.locks import locked
+from pinfold.store.locks import is_free, locked
 from pinfold.store.receipts import Receipts
 
 _log = logging.getLogger("pinfold")
@@ -41,6 +41,7 @@ class Journal:
         self._root, self._directories, self._sets, self._blobs = root, directories, sets, blobs
         self._receipts = receipts
         self._lock_holder = f"held by pinfold for {directories.worktree.name}"
+        self._lock_file = f"{directories.worktree}/apply.lock"
         self._latest = Latest()
         self._trash = Trash(root, str(directories.worktree))
         self._holder: int | None = None
@@ -48,9 +49,9 @@ class Journal:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Whoever takes the lock first rolls back what a killed holder left half applied."""
-        if not self._blobs.directory.is_dir():
+        if not os.path.isdir(self._blobs.directory):
             self._directories.directory(self._blobs.directory.name)
-        with locked(self._directories.worktree / "apply.lock"):
+        with locked(self._lock_file):
             self._latest = self._sets.latest()
             if self._latest.journal is not None:
                 self._roll_back(self._latest.id, json.loads(self._latest.journal))
@@ -59,6 +60,9 @@ class Journal:
                 yield
             finally:
                 self._holder = None
+
+    def lock_is_free(self) -> bool:
+        return is_free(self._lock_file)
 
     def apply(
         self,

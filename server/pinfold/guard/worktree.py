@@ -33,6 +33,9 @@ class Worktree:
         """Held by one thread of one server at a time, around reading a state and committing what follows from it."""
         return self.journal.lock()
 
+    def lock_is_free(self) -> bool:
+        return self.journal.lock_is_free()
+
     def record_observed(self, receipt: int, changes: Sequence[Change], limits: Limits) -> None:
         """Keep undo data for changes that are no call's work. This writes nothing to the repo."""
         self.journal.record(receipt, changes, limits)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: str | Path) -> Iterator[None]:
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -21,7 +21,20 @@ def locked(path: Path) -> Iterator[None]:
             os.close(descriptor)
 
 
-def is_at(path: Path, opened: os.stat_result) -> bool:
+def is_free(path: str) -> bool:
+    """Whether `locked` would not have had to wait just now. False if nobody has made the file yet."""
+    try:
+        descriptor = os.open(path, os.O_RDWR)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False
+    return True
+
+
+def is_at(path: str | Path, opened: os.stat_result) -> bool:
     """Whether a file that is held open still has this name."""
     try:
         found = os.stat(path)

@@ -32,7 +32,7 @@ class SdkServer:
         """Until the input ends or one of `stops` comes. `has_stopped` says whether one came before."""
 
         async def serve() -> None:
-            stream = StdioStream(pipes, answered, self._shortcut.answer)
+            stream = StdioStream(pipes, answered, self._shortcut)
             options = NotificationOptions(tools_changed=self._offer.tools_may_change)
             with anyio.open_signal_receiver(*stops) as signals:
                 async with anyio.create_task_group() as tasks:

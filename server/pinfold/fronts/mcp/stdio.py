@@ -1,10 +1,11 @@
 """The stdio transport. Unlike the SDK's, it bounds a line, answers a malformed one, and reads on the event loop."""
 
+import asyncio
 import json
 import os
 import re
+import select
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
@@ -12,12 +13,13 @@ from typing import Any, Self
 import anyio
 import mcp_types as types
 from mcp.shared.message import SessionMessage
-from pydantic import ValidationError
+from pydantic_core import ValidationError, to_json
 
 from pinfold.fronts.mcp.batches import Batches
 from pinfold.fronts.mcp.envelope import BadEnvelope, is_id, require_plain_envelope
 from pinfold.fronts.mcp.opening import is_replayed
 from pinfold.fronts.mcp.pipes import CHUNK, Pipes
+from pinfold.fronts.mcp.shortcut import Shortcut
 from pinfold.guard.arguments import LONGEST_NAME
 
 LARGEST_MESSAGE = 64 * 2**20
@@ -30,10 +32,8 @@ _VALUE = re.compile(rb'\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*"|-?\d+)\s*[,}]')
 class StdioStream:
     """Both of the SDK's streams in one. It takes over where the opening stopped."""
 
-    def __init__(
-        self, pipes: Pipes, answered: list[dict[str, Any]], answer_at_once: Callable[[Any], dict[str, Any] | None]
-    ) -> None:
-        self._answer_at_once = answer_at_once
+    def __init__(self, pipes: Pipes, answered: list[dict[str, Any]], shortcut: Shortcut) -> None:
+        self._shortcut = shortcut
         self._input, self._output, self._input_waits = pipes.input, pipes.output, pipes.input_waits
         self._buffer, self._unsent = pipes.unread, pipes.unsent
         self._waiting = deque(map(_message, answered))
@@ -87,7 +87,7 @@ class StdioStream:
             self._buffer += chunk or b"\n"
 
     async def _read(self) -> bytes:
-        await (anyio.wait_readable(self._input) if self._input_waits else anyio.lowlevel.checkpoint())
+        await (_readable(self._input) if self._input_waits else anyio.lowlevel.checkpoint())
         try:
             return os.read(self._input, CHUNK)
         except BlockingIOError:
@@ -95,14 +95,17 @@ class StdioStream:
         except OSError:
             return b""
 
+    def _has_more_input(self) -> bool:
+        return bool(self._buffer or select.select([self._input], [], [], 0)[0])
+
     async def _parse(self, line: bytes) -> None:
         try:
             decoded = json.loads(line.decode().removeprefix("\ufeff"))
             if isinstance(decoded, list) and decoded and self._batches.are_allowed:
                 return await self._split(decoded)
             require_plain_envelope(decoded)
-            if not self._unanswered and (reply := self._answer_at_once(decoded)):
-                return await self._write(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
+            if not self._unanswered and (reply := self._shortcut.answer(decoded, self._has_more_input)):
+                return await self._write(_as_json(reply) + b"\n")
             return self._waiting.append(_message(decoded))
         except (ValueError, RecursionError) as error:
             return await self._reject(*_fault(error), _id_in(line))
@@ -168,6 +171,14 @@ class StdioStream:
         await self.aclose()
 
 
+def _readable(descriptor: int) -> asyncio.Future[None]:
+    """As `anyio.wait_readable`, but the loop stops watching only after the waiter has had its turn."""
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[None] = loop.create_future()
+    loop.add_reader(descriptor, lambda: loop.remove_reader(descriptor) if ready.done() else ready.set_result(None))
+    return ready
+
+
 def _message(decoded: Any) -> types.JSONRPCMessage:
     if isinstance(decoded, dict) and "method" in decoded and decoded.get("id") is not None:
         return types.JSONRPCRequest.model_validate(decoded, by_name=False)
@@ -179,6 +190,13 @@ def _encoded(message: types.JSONRPCMessage) -> bytes:
         return message.model_dump_json(by_alias=True, exclude_unset=True).encode()
     except ValueError:  # a lone surrogate that the client sent, echoed
         return json.dumps(message.model_dump(by_alias=True, exclude_unset=True)).encode()
+
+
+def _as_json(reply: dict[str, Any]) -> bytes:
+    try:
+        return to_json(reply)
+    except ValueError:  # as above
+        return json.dumps(reply).encode()
 
 
 def _error(code: int, reason: str, request_id: str | int | None) -> bytes:

@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 from pinfold.connection import Connection
 from pinfold.fronts.mcp.deadline import reply_within
 from pinfold.guard.call import Caller
+from pinfold.guard.paths import is_beneath
 from pinfold.guard.result import Result
+from pinfold.tools.edit import AppendLine, ReplaceTextOnce, WriteFile
+from pinfold.tools.read_file import ReadFile
 
 _CALLS_AT_ONCE = 128
+_EDITS = (WriteFile.name, AppendLine.name, ReplaceTextOnce.name)
 
 
 class Work(NamedTuple):
@@ -43,6 +47,21 @@ class Workers:
         if seconds := self._client.reply_within:
             return Work(caller, reply_within(seconds, self._connection.jobs, tool, caller, begin))
         return Work(caller, begin())
+
+    def run_here(self, tool: str, arguments: dict[str, Any], caller: Caller) -> Result:
+        caller.page_lines = self._client.page_lines
+        return self._connection.gate.call(tool, arguments, caller)
+
+    def is_brief(self, tool: str, arguments: dict[str, Any]) -> bool:
+        """Whether it only reads a first page or edits one file, in the repo, with no other change to wait for."""
+        path, workspace = arguments.get("path"), self._connection.workspace
+        if self._client.reply_within or not isinstance(path, str):
+            return False
+        if path.startswith(("/", "~", "$")) and not is_beneath(path, workspace.root.path):
+            return False
+        if tool == ReadFile.name:
+            return arguments.keys() <= {"path", "max_lines"}
+        return tool in _EDITS and workspace.lock_is_free()
 
     def warm_up(self) -> None:
         self._threads.submit(self._connection.warm_up)
