@@ -52,6 +52,7 @@ class PathSet:
         self.patterns = tuple(patterns)
         self.folded = folded
         self.globs = tuple(self._glob(pattern, folded) for pattern in self.patterns)
+        self.has_exceptions = any(not glob.include for glob in self.globs)
 
     @cached_property
     def _any(self) -> re.Pattern[str]:

@@ -107,7 +107,6 @@ class ScratchTops:
 
     def __init__(self, paths: PathRules) -> None:
         self._paths = paths
-        self._has_holes = any(not glob.include for glob in paths.policy.scratch.globs)
         self._known: dict[str, str | None] = {"": None}
 
     def of(self, path: str, *, directory: bool = False) -> str | None:
@@ -116,7 +115,7 @@ class ScratchTops:
         return above or self._paths.scratch_top(path, directory=directory)
 
     def _of_directory(self, path: str) -> str | None:
-        self._known[path] = top = None if self._has_holes else self.of(path, directory=True)
+        self._known[path] = top = None if self._paths.policy.scratch.has_exceptions else self.of(path, directory=True)
         return top
 
 
@@ -148,5 +147,8 @@ def is_beneath(path: str, *directories: str) -> bool:
 
 def find_on_path(name: str, search_path: str, cwd: str, is_program: Callable[[str], bool]) -> str | None:
     """The first program of this name, as `execvp` would spell it. `is_program` gets paths joined to `cwd`."""
-    candidates = [name] if "/" in name else (posixpath.join(entry, name) for entry in search_path.split(":"))
-    return next((path for path in candidates if is_program(posixpath.join(cwd, path))), None)
+    for entry in [""] if "/" in name else search_path.split(":"):
+        path = f"{entry}/{name}" if entry and not entry.endswith("/") else entry + name
+        if is_program(path if path.startswith("/") else posixpath.join(cwd, path)):
+            return path
+    return None

@@ -5,10 +5,9 @@ import os
 import re
 import stat
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pinfold.filesystem import read_small
@@ -28,10 +27,13 @@ _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ)
 class Root:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.staging_name = STAGING_PATTERN.replace("*", f"-{digest_of(os.fsencode(path))[:12]}")
-        """One name serves under the root's lock. Linked worktrees and nested roots share directories, but no lock."""
         self._descriptor = os.open(path, _DIRECTORY)
         self._longest_path = os.pathconf(path, "PC_PATH_MAX")
+
+    @cached_property
+    def staging_name(self) -> str:
+        """One name serves under the root's lock. Linked worktrees and nested roots share directories, but no lock."""
+        return STAGING_PATTERN.replace("*", f"-{digest_of(os.fsencode(self.path))[:12]}")
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -72,14 +74,14 @@ class Root:
             os.close(descriptor)
 
     @contextmanager
-    def opened(self, path: str) -> Iterator[int]:
+    def opened(self, path: str, *, or_directory: bool = False) -> Iterator[int]:
         """A descriptor to read the regular file at a resolved path. Pipes and devices are never waited on."""
-        parent, _, name = path.rpartition("/")
+        parent, _, name = (path or ".").rpartition("/")
         with self.directory(parent) as directory:
-            _require_regular(path, os.stat(name or ".", dir_fd=directory, follow_symlinks=False))
+            _require_regular(path, os.stat(name, dir_fd=directory, follow_symlinks=False), or_directory)
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=directory)
         try:
-            _require_regular(path, os.fstat(descriptor))
+            _require_regular(path, os.fstat(descriptor), or_directory)
             yield descriptor
         finally:
             os.close(descriptor)
@@ -165,13 +167,14 @@ def _open_directory(name: str, above: int) -> int:
         raise
 
 
-def _require_regular(path: str, status: os.stat_result) -> None:
+def _require_regular(path: str, status: os.stat_result, or_directory: bool) -> None:
+    if stat.S_ISREG(status.st_mode) or (or_directory and stat.S_ISDIR(status.st_mode)):
+        return
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if stat.S_ISLNK(status.st_mode):
         raise Refusal(Code.CONFLICT, f"`{path}` is a link that loops, or became one during the call", hint="try again")
-    if not stat.S_ISREG(status.st_mode):
-        raise Refusal(Code.NOT_TEXT, f"`{path}` is a pipe, socket or device, not a file")
+    raise Refusal(Code.NOT_TEXT, f"`{path}` is a pipe, socket or device, not a file")
 
 
 def find_top_level(directory: str) -> Path | None:
@@ -204,9 +207,12 @@ def ignores_case(root: str) -> bool:
 
 def twins(paths: Iterable[str]) -> set[str]:
     """Those that differ from another only in case, as the two names of a rename can. Ask for their `exact` entries."""
-    folded = {path: fold(path) for path in paths}
-    counts = Counter(folded.values())
-    return {path for path, key in folded.items() if counts[key] > 1}
+    first: dict[str, str] = {}
+    found: set[str] = set()
+    for path in paths:
+        if (other := first.setdefault(fold(path), path)) != path:
+            found |= {other, path}
+    return found
 
 
 def real_root(directory: str | Path) -> str:

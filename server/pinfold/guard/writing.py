@@ -1,7 +1,6 @@
 """Making the tree match a change set, one atomic step a path."""
 
 import errno
-import hashlib
 import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,9 +14,8 @@ from pinfold.guard.globs import fold
 from pinfold.guard.root import Root
 from pinfold.guard.trash import Trash
 from pinfold.guard.trees import Tree
-from pinfold.store.blobs import open_source
+from pinfold.store.blobs import copy_source
 
-_CHUNK = 2**20
 _SYNCS_AT_ONCE = 16
 _RELEASED_STAGING_NAME = ".pinfold-staged.tmp"  # what a killed older server leaves
 
@@ -265,20 +263,17 @@ def _stage(directory: int, staged: str, name: str, entry: Entry, keep_mtime: boo
         return
     assert entry.source is not None
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
-    with open(descriptor, "wb") as file, open_source(entry.source) as source:
-        digest = hashlib.sha256()
-        while chunk := source.read(_CHUNK):
-            digest.update(chunk)
-            file.write(chunk)
-        if entry.digest not in ("", digest.hexdigest()):
+    try:
+        if entry.digest not in ("", copy_source(entry.source, descriptor)):
             raise OSError(errno.EBADMSG, "the copy to be written is damaged", name)
-        file.flush()
         _inherit(directory, name, descriptor)
         os.fchmod(descriptor, entry.mode)
         if keep_mtime and entry.mtime_ns:
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
         if sync:
             os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _inherit(directory: int, name: str, staged: int) -> None:

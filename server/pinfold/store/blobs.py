@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import secrets
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import BinaryIO
 
 from pinfold.store.packs import PARTIAL, find_packed, write_pack
 
-_CHUNK = 2**16
+_CHUNK, _COPIED_AT_ONCE = 2**16, 2**18
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 LARGEST_PACKED = 2**18
 
@@ -58,6 +57,26 @@ def digest_of_open(descriptor: int) -> str:
     return digest.hexdigest()
 
 
+def copy_source(source: str | bytes, target: int) -> str:
+    """Write it to a descriptor, and return the digest of the bytes that were written."""
+    if isinstance(opened := _open(source), bytes):
+        _write_all(target, opened)
+        return hashlib.sha256(opened).hexdigest()
+    try:
+        digest = hashlib.sha256()
+        while chunk := os.read(opened, _COPIED_AT_ONCE):
+            digest.update(chunk)
+            _write_all(target, chunk)
+        return digest.hexdigest()
+    finally:
+        os.close(opened)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
 def _open(source: str | bytes) -> int | bytes:
     if isinstance(source, bytes):
         return source
@@ -77,9 +96,10 @@ def _packs_beside(directory: str | Path) -> str:
 class Blobs:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self._prefix = f"{directory}/"
 
     def path(self, digest: str) -> str:
-        return BlobPath(f"{self.directory}/{digest}")
+        return BlobPath(self._prefix + digest)
 
     def has(self, digest: str) -> bool:
         """Whether the copy is there and whole. Copies are not synced, so a power cut can leave one empty or zeroed."""
@@ -90,19 +110,19 @@ class Blobs:
 
     def save(self, source: str | bytes) -> str:
         """Keep a copy of `source`, and return the digest of the bytes that were copied."""
-        partial = f"{self.directory}/{PARTIAL}{secrets.token_hex(8)}"
-        digest = hashlib.sha256()
+        partial = f"{self._prefix}{PARTIAL}{os.urandom(8).hex()}"
+        copy = os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            with open_source(source) as file, open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
-                while chunk := file.read(_CHUNK):
-                    digest.update(chunk)
-                    copy.write(chunk)
-            os.replace(partial, self.path(digest.hexdigest()))
+            try:
+                digest = copy_source(source, copy)
+            finally:
+                os.close(copy)
+            os.replace(partial, self.path(digest))
         except BaseException:
             with suppress(OSError):
                 os.unlink(partial)
             raise
-        return digest.hexdigest()
+        return digest
 
     def pack(self, sources: Iterable[tuple[str, str | bytes]]) -> None:
         """Keep small contents, each given with its digest. One that has vanished or grown is left out."""

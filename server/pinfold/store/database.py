@@ -69,6 +69,7 @@ class Database:
     def __init__(self, directories: StateDirectories) -> None:
         self.directories = directories
         self.path = directories.worktree / "state.db"
+        self._location = str(self.path)
         self._connection: sqlite3.Connection | None = None
         self._opened: os.stat_result | None = None
         self.mutex = threading.RLock()
@@ -110,7 +111,7 @@ class Database:
 
     def close_if_lost(self) -> None:
         with self.mutex:
-            if self._connection and self._opened and not is_at(self.path, self._opened):
+            if self._connection and self._opened and not is_at(self._location, self._opened):
                 was_in_transaction = self._connection.in_transaction
                 self.close()
                 self.losses += 1

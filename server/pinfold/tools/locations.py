@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 from pinfold.guard.actions import Action, Outside, Read, Write
 from pinfold.guard.call import Call
@@ -80,25 +80,32 @@ def write_action(path: str, given: str, tool: str) -> Action:
     return Outside(path, writes=True, tool=tool) if is_outside(path) else Write(path, given, tool)
 
 
-@contextmanager
-def opened(workspace: Workspace, call: Call, path: str) -> Iterator[int]:
+def opened(workspace: Workspace, call: Call, path: str) -> AbstractContextManager[int]:
     """A descriptor of the regular file or the directory at a resolved path."""
-    with ExitStack() as stack:
-        if not is_outside(path) or is_beneath(path, workspace.context.homes.temp):
-            root, inner = stack.enter_context(_in_temp(workspace, path)) if is_outside(path) else (workspace.root, path)
-            try:
-                descriptor = stack.enter_context(root.opened(inner))
-            except IsADirectoryError:
-                descriptor = stack.enter_context(root.directory(inner))
-        else:
-            _require_permission(path)
-            spec = CellSpec(call.paths, read_only=True, ceiling=Effect.OBSERVE)
-            cell = stack.enter_context(closing(workspace.sandbox().open_cell(spec)))
-            descriptor = cell.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            stack.callback(os.close, descriptor)
+    if not is_outside(path):
+        return workspace.root.opened(path, or_directory=True)
+    if is_beneath(path, workspace.context.homes.temp):
+        return _opened_in_temp(workspace, path)
+    return _opened_in_cell(workspace, call, path)
+
+
+@contextmanager
+def _opened_in_temp(workspace: Workspace, path: str) -> Iterator[int]:
+    with _in_temp(workspace, path) as (root, inner), root.opened(inner, or_directory=True) as descriptor:
+        yield descriptor
+
+
+@contextmanager
+def _opened_in_cell(workspace: Workspace, call: Call, path: str) -> Iterator[int]:
+    _require_permission(path)
+    with closing(workspace.sandbox().open_cell(CellSpec(call.paths, read_only=True, ceiling=Effect.OBSERVE))) as cell:
+        descriptor = cell.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
             if stat.S_IFMT(os.fstat(descriptor).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                 raise Refusal(Code.NOT_TEXT, f"`{path}` is a pipe, socket or device, not a file")
-        yield descriptor
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
 
 def _require_permission(path: str) -> None:

@@ -78,12 +78,9 @@ def _defines(remote: str, key: str, value: str) -> bool:
 
 def hook_and_include_faults(git: Git, changes: list[Change], former: list[Path]) -> dict[str, Fault]:
     """`former` holds what git obeyed before a command that may have pointed it elsewhere."""
-    if not git.directories or not changes:
+    if not (git.directories and changes and (named := [*_obeyed(git, git.directories[1]), *former])):
         return {}
-    obeyed = {
-        fold(os.path.relpath(path, git.root))
-        for path in _written_and_resolved([*_obeyed(git, git.directories[1]), *former])
-    }
+    obeyed = {fold(os.path.relpath(path, git.root)) for path in _written_and_resolved(named)}
     on_the_way = {str(directory) for path in obeyed for directory in Path(path).parents}
     rule, hint = "no command plants a hook or a config key", "tell the owner what change you need there"
     return {
@@ -109,7 +106,7 @@ def _obeyed(git: Git, common: Path) -> Iterator[Path]:
     if os.path.islink(hooks):
         yield from (Path(hooks, hook) for hook in HOOKS)
     elif os.access(f"{hooks}/", os.R_OK):
-        yield from (Path(entry) for entry in list(os.scandir(hooks)) if entry.is_symlink())
+        yield from map(Path, filter(os.DirEntry.is_symlink, list(os.scandir(hooks))))
     yield from (
         file for file in git.config_files if os.access(file, os.F_OK, follow_symlinks=False) and os.path.islink(file)
     )

@@ -42,9 +42,11 @@ def _inspect(
     if not (view := view_of(git, changes, in_place=change_set.in_place)):
         return GitFindings(changes, _bare_repo_faults(git, changes), git.ignored)
     files = [change for change in changes if not is_git_data(change.path)]
+    if len(files) == len(changes):
+        faults = _bare_repo_faults(git, files) | hook_and_include_faults(git, files, [])
+        return GitFindings(files, faults, git.ignored, view=view)
     data = GitJudge(view, ceiling, change_set.traits)
-    if len(files) < len(changes):
-        data.run()
+    data.run()
     is_tampered = bool(data.sorted.faults)
     recorded = list(_recorded(data, paths))
     from_other_commits, blended = _from_other_commits(data, recorded, files) if recorded else (set(), set())
