@@ -1,10 +1,13 @@
+import random
 import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
-from pinfold.guard.globs import PathSet, Scope, literal, names_singled_out
+from pinfold.guard.gitignore import translate
+from pinfold.guard.globs import PathSet, Scope, fold, literal, names_singled_out
 
 NAMES = st.sampled_from(["a", "b", "ab", "a.py", "b.md", ".a"])
 PATHS = st.lists(NAMES, min_size=1, max_size=4).map("/".join)
@@ -44,6 +47,43 @@ def test_folded_sets_know_every_spelling(spelling):
 def test_a_pattern_that_would_match_nothing_is_refused(pattern):
     with pytest.raises(ValueError, match=";"):
         PathSet([pattern])
+
+
+def odd_patterns(count):
+    pieces, rng = [*"///**?[]!^\\ #.-aB\n\u00e9\u200c", "**", "/**/", "[a-c]", "::$data"], random.Random(0)
+    return ["".join(rng.choices(pieces, k=rng.randint(1, 7))) for _ in range(count)]
+
+
+def test_each_regex_is_the_librarys():
+    def library(body):
+        if not (regex := GitIgnoreBasicPattern.pattern_to_regex("\\" + body if body[0] in "#!" else body)[0]):
+            raise ValueError
+        return regex
+
+    def outcome(translator, body):
+        try:
+            return translator(body)
+        except ValueError:
+            return None
+
+    assert [body for body in odd_patterns(10_000) if outcome(translate, body) != outcome(library, body)] == []
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("kind", [PathSet, Scope, lambda patterns: PathSet(patterns, folded=True)])
+def test_a_needle_rules_out_no_match(kind):
+    matched = 0
+    for pattern in odd_patterns(1000):
+        try:
+            (glob,) = (patterns := kind([pattern])).globs
+        except ValueError:
+            continue
+        for filling in ("", "x", "a"):
+            path = pattern.replace("*", filling).replace("?", "x").replace("\\", "").lstrip("!").strip("/")
+            if glob.regex.search(subject := (fold(path) if patterns.folded else path) + "/"):
+                matched += bool(glob.needle)
+                assert glob.needle in subject, pattern
+    assert matched > 100
 
 
 def test_the_matcher_agrees_with_git(repo):

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
-from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+from pinfold.guard.gitignore import AT_ANY_DEPTH, ITSELF, ITSELF_OR_BENEATH, translate
 
-_ITSELF_OR_BENEATH = "(?:/|$)"
-_ITSELF = "/?$"
-_AT_ANY_DEPTH = "^(?:.+/)?"
 _WILDCARD = re.compile(r"(?<!\\)[*?\[]")
+_WORD = re.compile("[A-Za-z0-9]+")
 _IGNORED_BY_HFS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _IGNORED_BY_NTFS = re.compile(r"(?<=[^/.])[. ]+(?=/|\Z)|::\$[a-z_]+(?=/|\Z)")
 _FOLDS_TO_LOWER_CASE = re.compile(r"[ -9;-~]*[!-\-0-9;-~]").fullmatch  # ASCII, no `:`, and no `.` or space at the end
@@ -39,6 +37,8 @@ class Glob:
     include: bool
     source: str
     """A regex that is searched in a path; a directory's path ends with `/`."""
+    needle: str = ""
+    """Plain text that every match holds, so that most regexes need never be compiled."""
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -58,8 +58,8 @@ class PathSet:
     def _any(self) -> re.Pattern[str]:
         """Matches whatever one of the globs is found in. Those that hold at any depth share one pass over the path."""
         sources = [glob.source for glob in self.globs]
-        floating = "|".join(it.removeprefix(_AT_ANY_DEPTH) for it in sources if it.startswith(_AT_ANY_DEPTH))
-        others = [it if it.startswith("^") else f".*?{it}" for it in sources if not it.startswith(_AT_ANY_DEPTH)]
+        floating = "|".join(it.removeprefix(AT_ANY_DEPTH) for it in sources if it.startswith(AT_ANY_DEPTH))
+        others = [it if it.startswith("^") else f".*?{it}" for it in sources if not it.startswith(AT_ANY_DEPTH)]
         return re.compile("|".join([*others, f"(?:.+/)?(?:{floating or '(?!)'})"]), re.DOTALL)
 
     def match(self, path: str, *, directory: bool = False) -> str | None:
@@ -67,7 +67,7 @@ class PathSet:
         subject = (fold(path) if self.folded else path) + ("/" if directory else "")
         if not self._any.match(subject):
             return None
-        last = next(glob for glob in reversed(self.globs) if glob.regex.search(subject))
+        last = next(glob for glob in reversed(self.globs) if glob.needle in subject and glob.regex.search(subject))
         return last.text if last.include else None
 
     @classmethod
@@ -82,14 +82,15 @@ class PathSet:
                 re.compile(regex, re.DOTALL)
         except re.error as error:
             raise ValueError(f"`{text}` has a {error.msg}; correct it, or write a plain `[` as `[[]`") from None
-        return Glob(text, not text.startswith("!"), regex)
+        words = [] if "[" in text else _WORD.findall(fold(body) if folded else body)
+        return Glob(text, not text.startswith("!"), regex, max(words, key=len, default=""))
 
     @staticmethod
     def _regex(body: str, folded: bool) -> str:
-        # For git, `a/**/` is the directories in `a`; the library would take its files too.
+        # For git, `a/**/` is the directories in `a`; `translate` would take its files too.
         body = re.sub(r"(/\*\*)+/$", "/*/", body)
-        regex = _translate(fold(body) if folded else body)
-        return regex.removesuffix(_ITSELF) + _ITSELF_OR_BENEATH if regex.endswith(_ITSELF) else regex
+        regex = translate(fold(body) if folded else body)
+        return regex.removesuffix(ITSELF) + ITSELF_OR_BENEATH if regex.endswith(ITSELF) else regex
 
 
 class Scope(PathSet):
@@ -97,9 +98,9 @@ class Scope(PathSet):
 
     @staticmethod
     def _regex(body: str, folded: bool) -> str:
-        regex = _translate("/" + body.lstrip("/"))
-        if _WILDCARD.search(body.rpartition("/")[2]) and regex.endswith(_ITSELF_OR_BENEATH):
-            return regex.removesuffix(_ITSELF_OR_BENEATH) + _ITSELF
+        regex = translate("/" + body.lstrip("/"))
+        if _WILDCARD.search(body.rpartition("/")[2]) and regex.endswith(ITSELF_OR_BENEATH):
+            return regex.removesuffix(ITSELF_OR_BENEATH) + ITSELF
         return regex
 
     def may_hold(self, directory: str) -> bool:
@@ -121,7 +122,7 @@ def names_singled_out(sets: Iterable[PathSet], *, by_wildcard: Iterable[PathSet]
                 return lambda name: True
             last = (fold(text) if patterns.folded else text).removeprefix("!").rpartition("/")[2]
             if last not in ("", ".", *alike):
-                parts[patterns.folded].append(_translate(f"/{last}"))
+                parts[patterns.folded].append(translate(f"/{last}"))
     exact, folded = (re.compile("|".join(parts[key]) or "(?!)", re.DOTALL).match for key in (False, True))
     return lambda name: bool(not _FOLDS_TO_LOWER_CASE(name) or exact(name) or folded(name.lower()))
 
@@ -135,15 +136,6 @@ def _leads_through(pattern: str, parts: list[str]) -> bool:
         if not fnmatchcase(part, plain):
             return False
     return len(segments) > len(parts)
-
-
-def _translate(body: str) -> str:
-    if body == "/":
-        return "."
-    regex, _ = GitIgnoreBasicPattern.pattern_to_regex("\\" + body if body.startswith(("#", "!")) else body)
-    if regex is None:
-        raise ValueError(f"`{body}` is not a valid pattern")
-    return str(regex)
 
 
 def check_pattern(text: str) -> str:
