@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from pinfold.commands.marks import Kinds, Marks, parse_marks
@@ -143,10 +143,8 @@ class EnvironmentVariables:
     """How far an environment variable that the command sets can change what a program does."""
 
     def __init__(self, table: Mapping[str, Any]) -> None:
-        self._harmless, self._steering, self._loading = (
-            re.compile("|".join(map(translate, table[key].split())), re.IGNORECASE if key != "harmless" else 0)
-            for key in ("harmless", "steering", "loading")
-        )
+        self._table = table
+        self._patterns = cache(self._compile)  # most commands set no variable
         self._commands = set(table["commands"].split())
         self._idle = set(table["idle_commands"])
 
@@ -156,14 +154,17 @@ class EnvironmentVariables:
 
     def controls_execution(self, name: str) -> bool:
         """Whether it is known to choose code, configuration or where a connection goes."""
-        return bool(name in self._commands or self._steering.match(name) or self.injects_code(name))
+        return bool(name in self._commands or self._patterns("steering").match(name) or self.injects_code(name))
 
     def injects_code(self, name: str) -> bool:
         """Whether it loads code into any program, as `LD_PRELOAD` does."""
-        return bool(self._loading.match(name))
+        return bool(self._patterns("loading").match(name))
 
     def _is_harmless(self, name: str, value: Word | None) -> bool:
         if name in self._commands:
             # If it is unset, programs fall back to a real editor, which can run commands from its input.
             return value in self._idle
-        return bool(self._harmless.match(name))
+        return bool(self._patterns("harmless").match(name))
+
+    def _compile(self, key: str) -> re.Pattern[str]:
+        return re.compile("|".join(map(translate, self._table[key].split())), re.IGNORECASE if key != "harmless" else 0)

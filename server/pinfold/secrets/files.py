@@ -37,6 +37,10 @@ class SecretFiles:
         self._thread: threading.Thread | None = None
         self._wake, self._closed = (-1, -1), False
 
+    def never_watch(self) -> None:
+        """For a process that decides once, before its first walk: giving up watches takes the kernel a long time."""
+        self._inotify = self._inotify or Inotify(enabled=False)
+
     def masked(self, paths: PathRules) -> tuple[str, ...]:
         """The files and directories that no program may read, relative to the root. None is a symlink."""
         with self._lock:

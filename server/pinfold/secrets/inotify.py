@@ -32,7 +32,7 @@ class EventsLost(Exception):
 class Inotify:
     """Without inotify, or past its limits, `watch_directory` returns None and the caller must poll."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, enabled: bool = True) -> None:
         self._libc = ctypes.CDLL(None)
         self._local: dict[int, bool] = {}
         self.descriptor: int = -1
@@ -42,7 +42,7 @@ class Inotify:
         """The watches that we may take. The owner's editor needs its own."""
         with suppress(OSError, ValueError), open("/proc/sys/fs/inotify/max_user_watches") as most:
             self.fair_share = int(most.read()) // 2
-        if sys.platform == "linux":
+        if enabled and sys.platform == "linux":
             self.descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._ready = select.poll()  # quicker than the exception of an empty read
         if self.descriptor >= 0:

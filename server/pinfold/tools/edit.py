@@ -19,7 +19,7 @@ from pinfold.guard.root import Root, names_a_directory
 from pinfold.secrets.masking import MASK, Finder, masked_write
 from pinfold.store.blobs import digest_of
 from pinfold.tools import locations
-from pinfold.tools.read_file import not_found
+from pinfold.tools.missing import not_found
 from pinfold.tools.text import edits
 from pinfold.tools.tool import Arguments, BuiltinTool
 from pinfold.workspace import Workspace

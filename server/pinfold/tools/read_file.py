@@ -4,12 +4,12 @@ import os
 import stat
 
 from pinfold.guard.call import Call, Step
-from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.models import Field
-from pinfold.guard.result import Result, listing
+from pinfold.guard.result import Result
 from pinfold.store.blobs import digest_of
 from pinfold.tools import locations
 from pinfold.tools.images import read_image
+from pinfold.tools.missing import not_found
 from pinfold.tools.text import hidden_text, names
 from pinfold.tools.text.paging import Bounds, lines_left, page_of, read_page
 from pinfold.tools.tool import Arguments, BuiltinTool
@@ -62,9 +62,3 @@ class ReadFile(BuiltinTool[ReadArguments]):
             page = read_page(descriptor, path, bounds, mask)
         result = Result(page.text).with_facts(next=page.next and {"path": given.path, **page.next})
         return result.with_lines(hidden_text.warning(page.text, given.start_line))
-
-
-def not_found(workspace: Workspace, path: str) -> Refusal:
-    near = [] if locations.is_outside(path) else names.nearest(workspace.root.path, path, workspace.git.head_paths())
-    hint = f"nearest: {listing(near)}" if near else "read_file on a folder lists what is in it"
-    return Refusal(Code.NOT_FOUND, f"`{path}` does not exist", hint=hint)

@@ -132,6 +132,7 @@ def policy(root: str, choice: PolicyChoice, as_json: bool) -> None:
 
 
 def _check(connection: Connection, tool: Tool[Any], arguments: dict[str, Any], as_json: bool) -> None:
+    connection.workspace.context.secret_files.never_watch()
     decision = connection.bare_gate.with_tools(Registry(tool)).check(tool.name, arguments)
     if as_json:
         say_json(_fields(decision))

@@ -49,6 +49,7 @@ def command(client: str, root: str, choice: PolicyChoice, within: float) -> None
     try:
         payload = _event()
         connection = open_connection(root, choice)
+        connection.workspace.context.secret_files.never_watch()
         if isinstance(payload, dict) and (session := payload.get("session_id") or payload.get("conversation_id")):
             connection.bare_gate.continue_as(hashlib.sha256(ascii([client, session]).encode()).hexdigest()[:16])
         if answer := Hooks(connection, client, in_server=False).answer(payload):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, assert_never
 
 from pinfold.connection import Connection
-from pinfold.fronts.hook import edits, searches
+from pinfold.fronts.hook import searches
 from pinfold.fronts.hook.dialects import DIALECTS
 from pinfold.fronts.hook.events import Answer, Event, Phase, Verdict
 from pinfold.fronts.hook.pending import PendingEdits
@@ -142,6 +142,8 @@ class Hooks:
             self._finish(file, succeeded=False, may_wait=file != self._pending.file_of(event))
 
     def _finish(self, file: Path, *, succeeded: bool, may_wait: bool = False) -> Answer:
+        from pinfold.fronts.hook import finishing  # slow to import
+
         with self._workspace.lock():
             if not (pending := self._pending.get(file)):
                 return Answer()
@@ -150,11 +152,11 @@ class Hooks:
             try:
                 changes = self._pending.on_disk(pending)
                 if not succeeded:
-                    changes = edits.as_announced(self._pending, pending, changes)
+                    changes = finishing.as_announced(self._pending, pending, changes)
                     is_whole = bool(changes) and {change.path for change in changes} >= pending.before.keys()
                     if may_wait and not is_whole and time.time() - pending.time < _ABANDONED_S:
                         return Answer()
-                result = edits.finish(ticket.call, self._pending, pending, changes)
+                result = finishing.finish(ticket.call, self._pending, pending, changes)
             except Exception as error:  # or this edit would block every later call
                 result = Result.of_error(error)
             file.unlink()

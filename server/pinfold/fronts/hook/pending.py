@@ -9,6 +9,7 @@ from pathlib import Path
 from pinfold.fronts.hook.events import Event
 from pinfold.guard.changes import Change, Entry, Kind
 from pinfold.guard.worktree import Worktree
+from pinfold.store.blobs import open_source
 
 Saved = tuple[int, str, int]
 """A file's mode, digest and size."""
@@ -76,3 +77,10 @@ class PendingEdits:
         before |= {it.path: it.after for it in worktree.change_sets.since(pending.last_change_set) if it.path in before}
         changes = (Change(path, entry, worktree.root.entry(path)) for path, entry in sorted(before.items()))
         return [change for change in changes if change.before != change.after]
+
+
+def content_of(entry: Entry | None) -> bytes | None:
+    if entry is None or entry.source is None:
+        return None
+    with open_source(entry.source) as file:
+        return file.read()

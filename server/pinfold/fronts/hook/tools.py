@@ -19,7 +19,7 @@ from pinfold.guard.registry import Tool
 from pinfold.guard.result import Result
 from pinfold.secrets.scanning import scan
 from pinfold.tools import locations
-from pinfold.tools.read_file import not_found
+from pinfold.tools.missing import not_found
 from pinfold.workspace import Workspace
 
 PATH_KEYS = ("file_path", "filePath", "notebook_path", "path", "dir_path", "target_directory")

@@ -13,9 +13,9 @@ from pinfold.guard.registry import Audience
 from pinfold.guard.result import Result
 from pinfold.store.blobs import digest_of
 from pinfold.tools import edit, locations
+from pinfold.tools.missing import not_found
 from pinfold.tools.patch.applying import File, Files, Outcome, apply, resolved, summary
 from pinfold.tools.patch.parser import FilePatch, parse
-from pinfold.tools.read_file import not_found
 from pinfold.tools.tool import Arguments, BuiltinTool
 from pinfold.workspace import Workspace
 
