@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.fronts.hook.edits import _own_share
+from pinfold.fronts.hook.finishing import _own_share
 from pinfold.guard.changes import Change
 from pinfold.tools.edit import file_entry
 from support.hooked import EVENTS, Hooked, write_call
