@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
 from functools import cache, cached_property, partial
 
 from pinfold.guard.call import ChangeChecks, Checks, Principal
@@ -30,7 +29,7 @@ class Connection:
         self.review = ReviewContext(workspace)
         self._notifier = Notifier(self.review)
         policies = Policies(workspace.root.path, workspace.directories, choice, load_source)
-        setup = [choice.base, asdict(choice.flags), workspace.sandbox_choice]
+        setup = [choice.base, choice.flags._asdict(), workspace.sandbox_choice]
         self._principal = Principal(policies, self.review, lambda path: path in workspace.git.head_paths(), setup)
         workspace.rules = workspace.rules or self.rules
         self.jobs.on_start = self._watch_for_a_browser

@@ -2,14 +2,13 @@
 
 import json
 import random
-from dataclasses import asdict, dataclass
 from typing import Annotated, Literal, get_args, get_origin
 
 import pydantic
 import pytest
 
 import pinfold.connection  # noqa: F401  (declares every tool's arguments)
-from pinfold.guard.models import Field, Model, validator_of
+from pinfold.guard.models import Field, Model, as_data, validator_of
 from pinfold.guard.policy.schema import Limits, Paths, PolicyFile
 from pinfold.review.task import Note, Start, Task
 from support.schema import as_pydantic
@@ -81,8 +80,7 @@ def test_values_and_errors_are_pydantics(model):
     "kind", [set[str], int | str, bytes, Annotated[int, Field(max_length=1)], Annotated[Limits, Field(gt=0)]]
 )
 def test_a_declaration_that_would_go_unchecked_is_an_error(kind):
-    @dataclass
-    class Odd:
+    class Odd(Model):
         value: kind
 
     with pytest.raises(TypeError):
@@ -101,7 +99,8 @@ def test_a_model_is_a_frozen_value():
 
 def test_a_stored_value_opens_whole_with_keys_missing_or_added():
     task = Task(1, True, "g", Start("t", "h", {}, 2, 3, {"a": ("b", "c")}), scopes=(("a", "b"),), notes=(Note("n", 1),))
-    stored = json.loads(json.dumps(asdict(task))) | {"of_a_later_release": 1}
+    stored = json.loads(json.dumps(as_data(task))) | {"of_a_later_release": 1}
+    assert stored["notes"] == [{"text": "n", "after_verdict": 1}]
     del stored["brought"], stored["lesson"]
     assert validator_of(Task).validate_python(stored) == task
     del stored["goal"]

@@ -3,7 +3,6 @@
 import os
 import unicodedata
 from contextlib import closing
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -90,7 +89,7 @@ def test_a_policy_becomes_the_same_rules(write, protect, secrets, paths):
 
 def profile_of(box, effect=Effect.E1, grant=Grant(), proxied=None, **spec):  # noqa: B008
     spec = CellSpec(box.paths, effect is Effect.E0, Effect.E2, **spec)
-    program = replace(box.program("true", {}, effect, grant), proxied=proxied)
+    program = box.program("true", {}, effect, grant)._replace(proxied=proxied)
     with closing(Tracker(box.site, spec, confined=True)) as tracker:
         view = box.site.environment.view(spec, program)
         return Profile(

@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pinfold.guard.actions import Action, Egress
 from pinfold.guard.changes import Change
 from pinfold.guard.decision import ApprovalKey, Decision, Effect
-from pinfold.guard.judge import GitInspector, Judgement
 from pinfold.guard.paths import PathRules, lifted
 from pinfold.guard.policy.layers import Layer, Policy
 from pinfold.guard.policy.loading import Policies
 from pinfold.guard.result import Result
 from pinfold.guard.worktree import Worktree
+
+if TYPE_CHECKING:
+    from pinfold.guard.judge import GitInspector, Judgement
 
 
 class Secrets(Protocol):
@@ -46,9 +48,9 @@ class Tasks(Protocol):
 class ChangeChecks(NamedTuple):
     """The checks on what a call has changed, or is about to send."""
 
-    inspect_git: GitInspector
-    before_commit: Sequence[Callable[["Call", Judgement], None]]
-    before_egress: Sequence[Callable[["Call", Judgement, Egress], None]]
+    inspect_git: "GitInspector"
+    before_commit: Sequence[Callable[["Call", "Judgement"], None]]
+    before_egress: Sequence[Callable[["Call", "Judgement", Egress], None]]
 
 
 class Checks(NamedTuple):

@@ -30,9 +30,9 @@ from pinfold.guard.changes import Change, ChangeSet, Origin, changed_files
 from pinfold.guard.decision import ApprovalKey, Asking, Code, Decision, Refusal
 from pinfold.guard.faults import violation, write_fault
 from pinfold.guard.judge import Judgement, Rescue, classify, worth_saving
-from pinfold.guard.paths import PathRules
+from pinfold.guard.paths import PathRules, beyond_scratch
 from pinfold.guard.result import listing
-from pinfold.guard.scratch import beyond_scratch, rescue
+from pinfold.guard.scratch import rescue
 from pinfold.guard.writing import write_changes
 from pinfold.store.write_logs import claimed
 

@@ -26,10 +26,10 @@ from pinfold.guard import approvals, holding, recording
 from pinfold.guard.actions import Action, Batch, Bookkeeping, Connect, Exec, Forward, Outside, Plan, Read, Revert, Write
 from pinfold.guard.call import Call, Caller, Checks, Principal, Step
 from pinfold.guard.decision import Code, Decision, Effect, Refusal, allow, deny, refusal_for, strictest
+from pinfold.guard.paths import beyond_scratch
 from pinfold.guard.reach import decide_connect
 from pinfold.guard.registry import Registry
 from pinfold.guard.result import Result
-from pinfold.guard.scratch import beyond_scratch
 from pinfold.guard.worktree import Worktree
 
 

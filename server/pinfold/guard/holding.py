@@ -6,6 +6,7 @@ files, git's data and hooks, the level and the review gates still refuse it. Not
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pinfold import data
 from pinfold.guard import approvals
@@ -13,11 +14,13 @@ from pinfold.guard.actions import Action, Batch, Exec, Plan, Read, Write
 from pinfold.guard.call import Call
 from pinfold.guard.changes import ChangeSet, changed_files, is_git_data
 from pinfold.guard.decision import Code, Decision, Effect, Refusal
-from pinfold.guard.judge import Judgement
 from pinfold.guard.paths import PathRules, lifted
 from pinfold.guard.result import listing
 from pinfold.store.approvals import ItemKind, Request
 from pinfold.store.held import HeldChanges
+
+if TYPE_CHECKING:
+    from pinfold.guard.judge import Judgement
 
 
 def may_hold(call: Call, code: Code | None) -> bool:
@@ -48,7 +51,9 @@ def may_propose(action: Action) -> bool:
             return False
 
 
-def held(call: Call, change_set: ChangeSet, refusal: Refusal, check: Callable[[Call, ChangeSet], Judgement]) -> Refusal:
+def held(
+    call: Call, change_set: ChangeSet, refusal: Refusal, check: Callable[[Call, ChangeSet], "Judgement"]
+) -> Refusal:
     """The refusal, with the id of its change set if that could be held. Call under the lock."""
     if not holds(call.paths, refusal.code) or call.caller.is_owner or change_set.origin.goes_back:
         return refusal

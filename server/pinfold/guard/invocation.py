@@ -60,8 +60,7 @@ class Trait(StrEnum):
     PUSHES = "pushes"  # sends commits elsewhere
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     """What one program and its children get beyond the plain sandbox."""
 
     network: bool = False

@@ -4,7 +4,6 @@
 `pydantic` for that takes a quarter of the start. The names are pydantic's, and the tests hold the results equal to its.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Container, Iterator
 from enum import Enum
@@ -91,7 +90,7 @@ class Model:
         return copy
 
     def model_dump(self, *, exclude: Container[str] = ()) -> dict[str, Any]:
-        return {name: _dumped(value) for name, value in self if name not in exclude}
+        return {name: as_data(value) for name, value in self if name not in exclude}
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         return iter(vars(self).items())
@@ -135,7 +134,7 @@ def schema_of(kind: Any, **bounds: Any) -> CoreSchema:
         return _SCALARS[kind](**bounds)
     if issubclass(kind, Enum):
         return core_schema.enum_schema(kind, list(kind), **bounds)
-    return _model(kind, **bounds) if issubclass(kind, Model) else _dataclass(kind, **bounds)
+    return _model(kind, **bounds) if issubclass(kind, Model) else _stored(kind, **bounds)
 
 
 def _annotated(kind: Any, notes: tuple[FieldInfo | Validator, ...], bounds: dict[str, Any]) -> CoreSchema:
@@ -158,21 +157,24 @@ def _model(model: type[Model]) -> CoreSchema:
     return core_schema.no_info_after_validator_function(model.model_check, whole)
 
 
-def _dataclass(kind: type) -> CoreSchema:
-    """From what `asdict` made of it. A key that only a later release knows is left out."""
+def _stored(kind: Any) -> CoreSchema:
+    """A named tuple, from what `as_data` made of it. A key that only a later release knows is left out."""
+    if not hasattr(kind, "_fields"):
+        raise TypeError(f"no schema for {kind}")
     fields = {
-        field.name: core_schema.typed_dict_field(
-            schema_of(field.type), required=field.default is field.default_factory is dataclasses.MISSING
-        )
-        for field in dataclasses.fields(kind)
+        name: core_schema.typed_dict_field(schema_of(annotation), required=name not in kind._field_defaults)
+        for name, annotation in inspect.get_annotations(kind).items()
     }
     table = core_schema.typed_dict_schema(fields)
     return core_schema.no_info_after_validator_function(lambda values: kind(**values), table)
 
 
-def _dumped(value: Any) -> Any:
+def as_data(value: Any) -> Any:
+    """With each model and named tuple as a dict."""
     if isinstance(value, Model):
-        return value.model_dump()
+        return as_data(vars(value))
     if isinstance(value, dict):
-        return {key: _dumped(part) for key, part in value.items()}
-    return list(map(_dumped, value)) if isinstance(value, list) else value
+        return {key: as_data(part) for key, part in value.items()}
+    if hasattr(value, "_asdict"):
+        return as_data(value._asdict())
+    return list(map(as_data, value)) if isinstance(value, list | tuple) else value

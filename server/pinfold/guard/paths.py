@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -152,3 +152,9 @@ def find_on_path(name: str, search_path: str, cwd: str, is_program: Callable[[st
         if is_program(path if path.startswith("/") else posixpath.join(cwd, path)):
             return path
     return None
+
+
+def beyond_scratch(written: Iterable[str], paths: PathRules) -> list[str]:
+    """The paths that an undo needs the right to write. Any command may write scratch, whatever the scope."""
+    scratch = ScratchTops(paths)
+    return [it for it in written if not scratch.of(it) or paths.protect_rule(it) or paths.secret_rule(it)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pinfold.guard.changes import Change, Entry, Kind, is_git_data
 from pinfold.guard.judge import Judgement, Rescue
-from pinfold.guard.paths import PathRules, ScratchTops
+from pinfold.guard.paths import PathRules
 from pinfold.store.blobs import digest_of
 
 _SHARE_OF_UNDO = 8
@@ -51,12 +51,6 @@ def rescue(judgement: Judgement, paths: PathRules) -> Rescue:
     above = {path[:end] for path in files for end, char in enumerate(path) if char == "/"} - known
     holders = [replace(it, after=_digested(it.after)) for it in kept if it.path in above and it.before != it.after]
     return Rescue([*holders, *files.values()], names(files), names(unsaved))
-
-
-def beyond_scratch(written: Iterable[str], paths: PathRules) -> list[str]:
-    """The paths that an undo needs the right to write. Any command may write scratch, whatever the scope."""
-    scratch = ScratchTops(paths)
-    return [it for it in written if not scratch.of(it) or paths.protect_rule(it) or paths.secret_rule(it)]
 
 
 def _may_be_work(change: Change) -> bool:

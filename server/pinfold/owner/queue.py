@@ -1,7 +1,6 @@
 """The tasks that wait for `pinfold run --queue`, and what became of each."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.result import listing
@@ -11,8 +10,7 @@ from pinfold.store.database import Database
 PRIORITIES = ("urgent", "normal", "low")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     id: int
     arguments: dict[str, Any]
     """Those of the owner's `task_start`."""
@@ -34,12 +32,12 @@ class Entry:
     answers: tuple[str, ...] = ()
     stashed: bool = False
     summary: str = ""
-    usage: dict[str, Any] = field(default_factory=dict)
+    usage: dict[str, Any] = {}  # noqa: RUF012  (never changed in place)
     verdict: str | None = None
     screenshots: tuple[str, ...] = ()
     owners_edits: tuple[str, ...] = ()
     """Files on its branch, or in its stash, that someone else changed too."""
-    displaced: dict[str, int] = field(default_factory=dict)
+    displaced: dict[str, int] = {}  # noqa: RUF012  (never changed in place)
     """Files from which its agent removed someone else's uncommitted edit, and the receipt that holds each."""
 
     @property
@@ -88,7 +86,7 @@ class Queue:
 
     def update(self, number: int, **fields: Any) -> Entry:
         with self._database.transaction():
-            return self._save(replace(self.get(number), **fields))
+            return self._save(self.get(number)._replace(**fields))
 
     def retry(self, number: int) -> None:
         with self._database.transaction():

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container
-from dataclasses import replace
 
 from pinfold import data
 from pinfold.encoding import readable
@@ -49,8 +48,7 @@ def covering(context: ReviewContext, call: Call, review: Review, snapshot: Snaps
         only_staged = path not in shown and path not in against_head
         pointer = None if only_staged else snapshot.lfs_pointer(path, after)
         listed.append(Listed(path, (before, *from_head), (after, pointer) if pointer else (after,)))
-    return replace(
-        review,
+    return review._replace(
         content=code_content(context, snapshot, review.content.anchor),
         listed=tuple(listed),
         staged=tuple(snapshot.held_back()),

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 from pinfold.guard.changes import Kind
 from pinfold.guard.decision import Code, Refusal
@@ -67,4 +66,4 @@ class ReviewContext:
         """They are not the task's work."""
         with self.workspace.database.transaction():
             if task := self.tasks.active():
-                self.tasks.save(replace(task, brought=task.brought | {path: self.fingerprint(path) for path in paths}))
+                self.tasks.save(task._replace(brought=task.brought | {path: self.fingerprint(path) for path in paths}))

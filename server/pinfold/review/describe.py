@@ -1,6 +1,5 @@
 """The effective policy, the task and the reviews as plain data, for people and programs."""
 
-from dataclasses import asdict
 from typing import Any
 
 from pinfold.guard.changes import changed_files
@@ -65,7 +64,7 @@ def describe_task(context: ReviewContext) -> dict[str, Any]:
         "errors": list(task.errors),
         "ran": [{"command": check.command, "exit_code": check.exit_code} for check in task.ran],
         "changed": list(task.changed),
-        "todos": [asdict(todo) for todo in task.todos],
+        "todos": [todo._asdict() for todo in task.todos],
         "lesson": task.lesson,
     }
 

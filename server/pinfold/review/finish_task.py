@@ -1,7 +1,6 @@
 """finish_task: `done` is a fact that the server checks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -75,7 +74,7 @@ def _leave_behind(context: ReviewContext, call: Call, given: FinishArguments, nu
     with call.worktree.database.transaction():
         task = context.tasks.get(number)
         if task and given.lesson.strip():
-            context.tasks.save(replace(task, lesson=call.mask(given.lesson.strip())))
+            context.tasks.save(task._replace(lesson=call.mask(given.lesson.strip())))
     result, proposed = result.with_lines(still_open(task) if task else None), []
     for goal in dict.fromkeys(given.follow_ups):
         try:
@@ -178,7 +177,7 @@ def _save(context: ReviewContext, call: Call, task: Task, **fields: Any) -> None
     with call.worktree.database.transaction():
         if (now := context.require_task()).id != task.id:
             raise Refusal(Code.CONFLICT, f"task {task.id} was replaced meanwhile")
-        context.tasks.save(replace(now, **fields))
+        context.tasks.save(now._replace(**fields))
 
 
 def _unverified(call: Call, task: Task) -> str:

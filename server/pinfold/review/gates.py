@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pinfold.guard.actions import Action, Exec, Forward, Write
 from pinfold.guard.call import Call
 from pinfold.guard.changes import Change, Commit, Origin, Version, changed_files, is_any_git_data
 from pinfold.guard.decision import Code, Decision, Effect, Refusal, allow
-from pinfold.guard.judge import Judgement
 from pinfold.guard.result import listing
 from pinfold.review.context import ReviewContext
 from pinfold.review.snapshots import version
 from pinfold.review.standing import code_standing, plan_standing, verdicts_of
 from pinfold.review.verdicts import open_findings
+
+if TYPE_CHECKING:
+    from pinfold.guard.judge import Judgement
 
 
 def decide_call(context: ReviewContext, call: Call, action: Action) -> Decision:
@@ -24,13 +27,13 @@ def decide_call(context: ReviewContext, call: Call, action: Action) -> Decision:
     return allow(Effect.OBSERVE)
 
 
-def require_approved_plan(context: ReviewContext, call: Call, judgement: Judgement) -> None:
+def require_approved_plan(context: ReviewContext, call: Call, judgement: "Judgement") -> None:
     moves_between_branches = call.caller.is_owner and call.tool == "run_shell"  # `pinfold run --queue`
     if _is_agents_work(call, judgement) and not moves_between_branches and changed_files(judgement.saved):
         _require_approved_plan(context, call)
 
 
-def require_approved_commits(context: ReviewContext, call: Call, judgement: Judgement) -> None:
+def require_approved_commits(context: ReviewContext, call: Call, judgement: "Judgement") -> None:
     if "commit" not in call.policy.review.require or not _is_agents_work(call, judgement):
         return
     if judgement.change_set.origin is Origin.REDO and any(is_any_git_data(change.path) for change in judgement.kept):
@@ -41,7 +44,7 @@ def require_approved_commits(context: ReviewContext, call: Call, judgement: Judg
         raise held(f"the commit holds content that is not approved: {listing(paths)}", hint)
 
 
-def limit_file_count(context: ReviewContext, call: Call, judgement: Judgement) -> None:
+def limit_file_count(context: ReviewContext, call: Call, judgement: "Judgement") -> None:
     task = context.tasks.active()
     if task is None or task.max_files is None or not _is_agents_work(call, judgement):
         return
@@ -62,7 +65,7 @@ def _publishes(action: Action) -> bool:
     return isinstance(action, Exec) and action.rating.effect >= Effect.PUBLISH
 
 
-def _is_agents_work(call: Call, judgement: Judgement) -> bool:
+def _is_agents_work(call: Call, judgement: "Judgement") -> bool:
     """An agent's undo counts: returning to an earlier state is no way round a gate that would stop making it now."""
     origin = judgement.change_set.origin
     if origin in (Origin.UNDO, Origin.REDO):

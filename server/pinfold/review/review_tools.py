@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from pinfold.guard.actions import Bookkeeping
@@ -99,8 +98,8 @@ class StartReview(_ReviewTool[ReviewArguments]):
 
         def act() -> Result:
             review = Review(0, current_ledger(context), given.kind, lane, plan_content(contract), started=time.time())
-            review = replace(
-                review, contract="" if task else call.mask(contract), by_reviewer=call.policy.role == "reviewer"
+            review = review._replace(
+                contract="" if task else call.mask(contract), by_reviewer=call.policy.role == "reviewer"
             )
             _require_not_waiting(context, call, review)
             if given.kind == "plan":
@@ -112,11 +111,11 @@ class StartReview(_ReviewTool[ReviewArguments]):
                     anchor = task.start.tree if task else snapshot.head
                     base = snapshot.fork_point(given.base) if given.base and not task else anchor
                     base = asked.base if asked and not (task or given.base) else base
-                    review = replace(review, content=Content(anchor, {}), base=base)
+                    review = review._replace(content=Content(anchor, {}), base=base)
                     focus = "" if call.caller.is_owner else briefs.lane_prompt(context, call, review, task)
                     # Unlocked, an edit could land between what the brief shows and what the review records.
                     with call.worktree.lock():
-                        review = replace(review, change_set=call.worktree.change_sets.latest().id)
+                        review = review._replace(change_set=call.worktree.change_sets.latest().id)
                         review = context.reviews.add(briefs.covering(context, call, review, snapshot, task))
                     files, diff = briefs.code_changes(context, call, review, snapshot, task)
                 result = reports.paged(
@@ -236,9 +235,9 @@ def _with_screenshots(context: ReviewContext, call: Call, verdict: Verdict) -> V
     edited = _last_edit(context, call, review)
     shots = context.screenshots.keep(call, review.started, edited)
     if shots or verdict.effective not in APPROVALS:
-        return replace(verdict, screenshots=shots)
+        return verdict._replace(screenshots=shots)
     if verdict.submitted == "REVISE":
-        return replace(verdict, effective="REVISE")
+        return verdict._replace(effective="REVISE")
     reason = (
         f"an approval in lane `{review.lane}` needs a screenshot that you took with Chromium and read, "
         "since the review began and a file was last written"
@@ -278,7 +277,7 @@ def _submit(context: ReviewContext, reports: Reports, call: Call, given: Verdict
             context.in_review = False
             closes = verdict.effective == "CLOSE_NO_OP" and not call.policy.review.of(review.lane).advisory
             if closes and (task := context.tasks.active()):
-                context.tasks.save(replace(task, state="closed", summary=verdict.notes))
+                context.tasks.save(task._replace(state="closed", summary=verdict.notes))
     standing = plan_standing(context, call.paths) if review.kind == "plan" else code_standing(context, call.paths)
     text = join_lines(
         f"recorded {verdict.effective} for review {review.id}"
@@ -348,7 +347,7 @@ def _still_current(context: ReviewContext, call: Call, review: Review) -> Review
         return review
     if call.policy.review.inline_fixes and all(_fixed_here(call, review, path) for path in differing):
         listed = {listed.path for listed in review.listed} | differing
-        return replace(now, listed=tuple(item for item in now.listed if item.path in listed), staged=review.staged)
+        return now._replace(listed=tuple(item for item in now.listed if item.path in listed), staged=review.staged)
     raise stale
 
 

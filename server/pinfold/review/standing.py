@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from pinfold.guard.paths import PathRules
@@ -96,7 +95,7 @@ class Standing(NamedTuple):
             }
             for lane in self.lanes
         ]
-        findings = [asdict(finding) for finding in self.findings]
+        findings = [finding._asdict() for finding in self.findings]
         return {"approved": self.approved, "verdict": self.verdict, "lanes": lanes, "findings": findings}
 
 
@@ -189,7 +188,7 @@ def _standing(
             state = State.UNREVIEWED
         needed = touched is None or lane.covers(touched) or state in (State.REVISE, State.WAITING)
         lanes.append(Lane(name, state, own[-1] if own else None, changed.get(name, False), needed, lane.advisory))
-    findings = [replace(it, blocks=False) if settings.of(it.lane).advisory else it for it in open_findings(verdicts)]
+    findings = [it._replace(blocks=False) if settings.of(it.lane).advisory else it for it in open_findings(verdicts)]
     return Standing(lanes, findings)
 
 

@@ -98,7 +98,7 @@ class NoteTask(BuiltinTool[NoteArguments]):
             with call.worktree.database.transaction():
                 task = context.require_task()
                 notes = (*task.notes, Note(given.text, context.reviews.last_verdict_id()))
-                context.tasks.save(replace(task, notes=notes, state="open"))
+                context.tasks.save(task._replace(notes=notes, state="open"))
             return Result("noted; the agent's next result carries it")
 
         return Step(Bookkeeping(), act)
@@ -117,7 +117,7 @@ class ClearTask(BuiltinTool[Arguments]):
             with call.worktree.database.transaction():
                 if not (task := self._context.tasks.active()):
                     return Result("no task is active")
-                self._context.tasks.save(replace(task, cleared=True))
+                self._context.tasks.save(task._replace(cleared=True))
             return Result(f"cleared task {task.id}")
 
         return Step(Bookkeeping(), act)
@@ -154,7 +154,7 @@ def _start(context: ReviewContext, reports: Reports, call: Call, given: TaskArgu
             )
             with call.worktree.database.transaction():
                 if active:
-                    context.tasks.save(replace(active, cleared=True))
+                    context.tasks.save(active._replace(cleared=True))
                 context.tasks.save(task)
     text = join_lines(
         f"task {task.id} {'goes on' if active and active.id == task.id else 'started'}",
@@ -191,11 +191,11 @@ def _loosened(call: Call, task: Task, given: TaskArguments) -> Task:
     if given.write is not None:
         if not all(_certainly_within(given.write, scope) for scope in task.scopes):
             widenings.append(call.mask(f"The agent changed its write scope to: {', '.join(given.write)}"))
-        task = replace(task, scopes=())
+        task = task._replace(scopes=())
     if given.max_files is not None and task.max_files is not None and given.max_files > task.max_files:
         widenings.append(f"The agent raised its limit to {given.max_files} files.")
-        task = replace(task, max_files=None)
-    return replace(task, widenings=tuple(widenings))
+        task = task._replace(max_files=None)
+    return task._replace(widenings=tuple(widenings))
 
 
 def _certainly_within(new: list[str], old: tuple[str, ...]) -> bool:
@@ -206,8 +206,7 @@ def _certainly_within(new: list[str], old: tuple[str, ...]) -> bool:
 def _narrowed(call: Call, task: Task, given: TaskArguments) -> Task:
     limits = [limit for limit in (task.max_files, given.max_files) if limit is not None]
     plan = call.mask(given.plan)
-    return replace(
-        task,
+    return task._replace(
         owner_plan=plan if call.caller.is_owner else task.owner_plan,
         agent_plan=task.agent_plan if call.caller.is_owner else plan or task.agent_plan,
         scopes=tuple(dict.fromkeys([*task.scopes, *([] if given.write is None else [tuple(given.write)])])),

@@ -2,10 +2,9 @@
 
 import json
 import os
-from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from pinfold.guard.models import validator_of
+from pinfold.guard.models import as_data, validator_of
 from pinfold.review.task import Task
 from pinfold.review.verdicts import APPROVALS, Review, Verdict
 from pinfold.store.database import Database
@@ -14,7 +13,7 @@ Value = TypeVar("Value")
 
 
 def dumped(value: Any) -> str:
-    return json.dumps(asdict(value))
+    return json.dumps(as_data(value))
 
 
 def loaded(kind: type[Value], text: str) -> Value:
@@ -65,7 +64,7 @@ class Reviews:
 
     def add(self, review: Review) -> Review:
         with self._database.transaction():
-            review = replace(review, id=1 + (self._database.row("SELECT max(id) FROM reviews")[0] or 0))
+            review = review._replace(id=1 + (self._database.row("SELECT max(id) FROM reviews")[0] or 0))
             self._database.rows("INSERT INTO reviews VALUES (?, ?)", review.id, dumped(review))
         return review
 

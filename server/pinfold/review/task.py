@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pinfold.guard.globs import Scope
 from pinfold.guard.policy.layers import Layer
@@ -13,8 +12,7 @@ TaskState = Literal["open", "blocked", "done", "failed", "closed"]
 _FROM_A_WILDCARD_ON = re.compile(r"[^/]*[*?\[\\].*", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
     tree: str
     """The id of a snapshot of the working tree."""
     head: str
@@ -23,32 +21,28 @@ class Start:
     """A stamp for each secret file, which snapshots leave out."""
     change_set: int
     receipt: int
-    left: dict[str, tuple[str, str]] = field(default_factory=dict)
+    left: dict[str, tuple[str, str]] = {}  # noqa: RUF012  (never changed in place)
     """What earlier tasks left unreviewed: each file's version before them, and at this start."""
 
 
-@dataclass(frozen=True)
-class Todo:
+class Todo(NamedTuple):
     title: str
     status: Literal["open", "doing", "done"]
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     text: str
     after_verdict: int
     """The last verdict when it was written. Rounds count from there."""
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     command: str
     exit_code: int | None
     """None if it was refused or did not finish."""
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     id: int
     by_owner: bool
     goal: str
@@ -64,7 +58,7 @@ class Task:
     needs_review: bool = False
     """Finishing takes an approval, whatever `review.require` says."""
     notes: tuple[Note, ...] = ()
-    brought: dict[str, str] = field(default_factory=dict)
+    brought: dict[str, str] = {}  # noqa: RUF012  (never changed in place)
     """What the owner let git bring, by digest. It doesn't count as this task's change."""
     state: TaskState = "open"
     verified_at: int = 0

@@ -1,6 +1,5 @@
 """update_todos: a checklist on the task."""
 
-from dataclasses import replace
 from typing import Literal
 
 from pinfold.guard.actions import Bookkeeping
@@ -36,7 +35,7 @@ class UpdateTodos(BuiltinTool[TodoArguments]):
         def act() -> Result:
             todos = tuple(Todo(call.mask(todo.title.strip()), todo.status) for todo in given.todos)
             with call.worktree.database.transaction():
-                self._context.tasks.save(replace(self._context.require_task(), todos=todos))
+                self._context.tasks.save(self._context.require_task()._replace(todos=todos))
             return Result(f"{sum(todo.status == 'done' for todo in todos)} of {len(todos)} todos are done")
 
         return Step(Bookkeeping(), act)

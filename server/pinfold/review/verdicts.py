@@ -1,9 +1,8 @@
 """Reviews, findings and verdicts: what a submitted verdict comes to, and the life of one lane."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pinfold.guard.policy.schema import SEVERITIES
 
@@ -12,8 +11,7 @@ VerdictName = Literal["APPROVE", "APPROVE_WITH_NOTES", "REVISE", "CLOSE_NO_OP"]
 APPROVALS = ("APPROVE", "APPROVE_WITH_NOTES")
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(NamedTuple):
     """One file of a brief. A version is `MODE:BLOB`, or empty where there is no file."""
 
     path: str
@@ -23,8 +21,7 @@ class Listed:
     """The version that was shown; then any other form in which git may store it."""
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(NamedTuple):
     """Exactly what was reviewed. It stays the same when that is staged or committed."""
 
     anchor: str
@@ -33,8 +30,7 @@ class Content:
     """The mode and digest of each working file that differs from the anchor."""
 
 
-@dataclass(frozen=True)
-class Review:
+class Review(NamedTuple):
     id: int
     ledger: int
     """The task's id; or, between tasks, the last one's id negated."""
@@ -52,8 +48,7 @@ class Review:
     by_reviewer: bool = False
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     id: str
     lane: str
     title: str
@@ -65,8 +60,7 @@ class Finding:
     blocks: bool = False
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     id: int
     review: Review
     submitted: VerdictName

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pinfold.guard.changes import Change
 from pinfold.guard.decision import Decision, Effect
@@ -40,8 +40,7 @@ class CellSpec:
     oversight: Oversight = field(default_factory=Oversight, compare=False)
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     path: str
     argv: tuple[str, ...]
     env: Mapping[str, str]
@@ -58,8 +57,7 @@ class Program:
     """False unless it is rated as writing git's data. Where the tier can tell programs apart, no other may."""
 
 
-@dataclass(frozen=True)
-class FileInfo:
+class FileInfo(NamedTuple):
     mode: int
     size: int
     mtime_ns: int

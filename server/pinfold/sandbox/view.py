@@ -1,7 +1,7 @@
 """What a program sees outside the repo. Every tier shows each path at its own place, and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pinfold.sandbox.cell import Program
 
@@ -31,7 +31,7 @@ class View:
     def wrapped(self, program: Program) -> Program:
         if not self.wrapper:
             return program
-        return replace(program, path=self.wrapper[0], argv=(*self.wrapper, program.path, *program.argv[1:]))
+        return program._replace(path=self.wrapper[0], argv=(*self.wrapper, program.path, *program.argv[1:]))
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """What a program is started with."""

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import click
 
 from pinfold.fronts.cli.options import json_option, open_connection, root_option
@@ -25,7 +23,7 @@ def command(forget: int | None, root: str, as_json: bool) -> None:
         with connection.workspace.database.transaction():
             if not ((task := tasks.get(forget)) and task.lesson):
                 raise Refusal(Code.NOT_FOUND, f"there is no lesson {forget}", hint="`pinfold lessons` lists them")
-            tasks.save(replace(task, lesson=""))
+            tasks.save(task._replace(lesson=""))
         return say_json({"forgotten": forget}) if as_json else say(f"forgot lesson {forget}")
     found = tasks.with_lessons()
     for task in found:

@@ -99,10 +99,10 @@ def _start(connection: Connection, queue: Queue, branches: Branches, entry: Entr
         queue.update(entry.id, summary=started.text)
         return None
     if earlier := tasks.get(entry.task):
-        task = replace(task, todos=earlier.todos, agent_plan=earlier.agent_plan, notes=earlier.notes)
+        task = task._replace(todos=earlier.todos, agent_plan=earlier.agent_plan, notes=earlier.notes)
     answers = [Note(text, 0) for text in entry.answers if all(note.text != text for note in task.notes)]
     # What other tasks left is on their branches.
-    tasks.save(replace(task, notes=(*task.notes, *answers), start=replace(task.start, left={})))
+    tasks.save(task._replace(notes=(*task.notes, *answers), start=task.start._replace(left={})))
     queue.update(entry.id, task=task.id, receipt=task.start.receipt)
     try:
         branches.enter(entry)

@@ -1,6 +1,5 @@
 """A hook's event and its answer, in no client's words."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -36,12 +35,11 @@ class Verdict(Enum):
     REPLACE = auto()  # the model gets `output` in place of the tool's
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     verdict: Verdict = Verdict.PASS
     text: str = ""
     """A denial's reason, or a note beside a result."""
-    output: Any = field(default=None)
+    output: Any = None
 
 
 def malformed(problem: str) -> Refusal:

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic_core import ValidationError
 
@@ -39,8 +39,7 @@ class Source:
     """The same two as plain data, for a file that extends this one."""
 
 
-@dataclass(frozen=True)
-class Narrowing:
+class Narrowing(NamedTuple):
     """The flags that narrow a policy."""
 
     max_effect: Effect | None = None

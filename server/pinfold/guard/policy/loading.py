@@ -4,9 +4,9 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold import data
 from pinfold.guard.globs import PathSet, literal
@@ -23,13 +23,12 @@ from pinfold.store.directories import StateDirectories
 from pinfold.store.trust import Trust
 
 
-@dataclass(frozen=True)
-class PolicyChoice:
+class PolicyChoice(NamedTuple):
     """What the command line says of the policy."""
 
     base: str | None = None
     """A profile's name or a file's absolute path."""
-    flags: Narrowing = field(default_factory=Narrowing)
+    flags: Narrowing = Narrowing()
 
 
 def profiles() -> dict[str, dict[str, Any]]:

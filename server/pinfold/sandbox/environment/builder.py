@@ -165,11 +165,11 @@ class EnvironmentBuilder:
             return command.plain
         extras, name, writes_git = GrantExtras(), os.path.basename(program.path), spec.writes_git and may_write_git
         # Signing hands over no credential, so commit hooks keep their home and PATH.
-        grant = replace(program.grant, logins=tuple(login for login in program.grant.logins if login != "signing"))
+        grant = program.grant._replace(logins=tuple(login for login in program.grant.logins if login != "signing"))
         if grant != program.grant and self._logins.signs():
             self._logins.add_signing(extras)
         if proxied := program.proxied:
-            grant = replace(grant, network=True)
+            grant = grant._replace(network=True)
         if grant.network or grant.has_credentials:
             # Git would run the hooks of a repo that a command planted in the shared temp directory, even on a push.
             needs_private_temp = name == "git" and bool(grant.logins) and not _CLONES.match("\0".join(program.argv[1:]))

@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
@@ -146,7 +146,7 @@ class LandlockCell(LiveCell):
         return program.writes_git and program.effect >= Effect.EDIT and not self.spec.background
 
     def spawn(self, program: Program) -> Process:
-        return super().spawn(replace(program, path=self._tmp.on_disk(program.path), cwd=self._tmp.on_disk(program.cwd)))
+        return super().spawn(program._replace(path=self._tmp.on_disk(program.path), cwd=self._tmp.on_disk(program.cwd)))
 
     def open(self, path: str, flags: int) -> int:
         if (place := self._tmp.on_disk(path)) != path and flags & os.O_CREAT:

@@ -17,7 +17,6 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 
 from pinfold.guard.changes import Change
@@ -81,7 +80,7 @@ class BrokeredCell(NamespacesCell):
     def stat(self, path: str, *, follow: bool = True) -> FileInfo | None:
         found = super().stat(path, follow=follow)
         if found and found.mode & stat.S_IWUSR and self.ledger.tree.relative(found.real_path) is not None:
-            return replace(found, access=found.access | os.W_OK)
+            return found._replace(access=found.access | os.W_OK)
         return found
 
     def changes(self) -> list[Change]:

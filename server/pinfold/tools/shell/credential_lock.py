@@ -16,7 +16,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Literal
 
 from pinfold.commands.facts import Facts
@@ -72,7 +71,7 @@ class CredentialLock:
                 hint = "write the output to a file in $TMPDIR first, and read it from there"
                 raise Refusal(Code.TOO_LARGE, reason, rule="no program writes while one has logins", hint=hint)
             self._pause()
-        return role, replace(program, read_only=True) if role == "reads" and self._expects_logins else program
+        return role, program._replace(read_only=True) if role == "reads" and self._expects_logins else program
 
     def release(self, role: Role) -> None:
         with self._lock:

@@ -4,7 +4,6 @@ import errno
 import os
 import stat
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from pinfold.commands.facts import Facts
@@ -135,7 +134,7 @@ class GuardedHost:
             return self._cell.spawn(program)
         search = self._transaction.workspace.credentials.search(self._call.paths)
         with screened(program.fds, program.argv, search, lambda leak: self._switch.trip(Stop(leak))) as safe:
-            return self.networking.spawn(self._cell, replace(program, fds=safe), ruling.reach)
+            return self.networking.spawn(self._cell, program._replace(fds=safe), ruling.reach)
 
     def _apply_patch(self, program: Program) -> Process:
         credentials, write = self._transaction.workspace.credentials, partial(self.open, mode="write")
@@ -166,7 +165,7 @@ class GuardedHost:
         found = self._cell.stat(path, follow=follow)
         # A command that only reads has the repo read-only, but `[ -w f ]` asks whether a later one could write.
         if found and self._read_only and found.mode & stat.S_IWUSR and is_beneath(found.real_path, self._facts.root):
-            return replace(found, access=found.access | os.W_OK)
+            return found._replace(access=found.access | os.W_OK)
         return found
 
     def note(self, text: str) -> None:

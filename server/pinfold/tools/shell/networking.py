@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 from pinfold.commands.facts import Facts
 from pinfold.guard.actions import Action, Batch, Connect, Exec, Use
@@ -73,7 +72,7 @@ class Networking:
             raise
         self._sessions.callback(session.close)
         # To the sandbox it is a program without the network, so a tier that overlooks `proxied` gives it none.
-        confined = replace(program, grant=replace(program.grant, network=False), proxied=session)
+        confined = program._replace(grant=program.grant._replace(network=False), proxied=session)
         return _ProxiedProcess(cell.spawn(confined), [session.close])
 
     def close(self) -> None:
