@@ -10,6 +10,7 @@ from pinfold.guard.paths import PathRules
 from pinfold.secrets import walk as secret_walk
 from pinfold.secrets.inotify import Inotify
 from support.policies import policy_from
+from support.server import wait_until
 
 pytestmark = pytest.mark.usefixtures("bare_environment")
 
@@ -104,6 +105,37 @@ def test_listeners_hear_of_a_secret_that(secrets, rules, repo, change):
     else:
         held.write_text("the real key")
     secrets.every(paths)
+    assert heard.wait(10)
+
+
+@pytest.mark.parametrize("change", ["appears", "gets a hard link", "gets a target", "is moved", "leaves git"])
+def test_ordinary_files_cost_no_rescan_and_hide_no_secret_that(site, rules, repo, monkeypatch, change):
+    monkeypatch.setattr(secret_walk, "_COARSEST_CLOCK_NS", 0)
+    secrets, heard, looks = site.secret_files, threading.Event(), []
+    held = repo.write("test.pem", "committed")
+    repo.commit()
+    secret, has_alias = repo.write(".env", "A=1"), change in ("gets a target", "is moved")
+    if change == "gets a target":
+        (repo.path / "a.key").symlink_to("src/target")
+    elif change == "is moved":
+        os.link(secret, repo.write("old/keep", "").with_name("twin"))
+    secrets.masked(rules())
+    rescan, due = secrets._rescan, secrets._due
+    monkeypatch.setattr(secrets, "_rescan", lambda *given, **how: [looks.append("rescan"), rescan(*given, **how)][1])
+    monkeypatch.setattr(secrets, "_due", lambda **how: [due(**how), looks.append("done")][0])
+    secrets.on_change(heard.set)
+    for name in "abc":
+        looks.clear()
+        (repo.path / name).touch(exist_ok=False)
+        wait_until(lambda: "done" in looks)
+    assert ("rescan" in looks) == has_alias and not heard.is_set()
+    {
+        "appears": lambda: repo.write("src/.env", "new"),
+        "gets a hard link": lambda: os.link(secret, repo.path / "src/twin"),
+        "gets a target": lambda: repo.write("src/target", "key"),
+        "is moved": lambda: (repo.path / "old").rename(repo.path / "src/new"),
+        "leaves git": lambda: held.write_text("the real key"),
+    }[change]()
     assert heard.wait(10)
 
 

@@ -34,6 +34,7 @@ class SecretFiles:
         self._held: dict[str, tuple[object, bool]] = {}
         self._hard_links: tuple[object, list[str]] = (None, [])
         self._listeners: dict[Callable[[], None], _Masks | None] = {}
+        self._glanced = object()
         self._thread: threading.Thread | None = None
         self._wake, self._closed = (-1, -1), False
 
@@ -125,16 +126,21 @@ class SecretFiles:
                         poll.register(descriptor, select.POLLIN)
             if self._closed:
                 return
-            if self._wake[0] in dict(poll.poll(_POLL_S * 1000 if polls else None)):
+            ready = dict(poll.poll(_POLL_S * 1000 if polls else None))
+            if self._wake[0] in ready:
                 os.read(self._wake[0], 4096)
-            for callback in self._due():
+            for callback in self._due(only_events=bool(ready) and self._wake[0] not in ready):
                 threading.Thread(target=callback, name="secret changed", daemon=True).start()
 
-    def _due(self) -> list[Callable[[], None]]:
+    def _due(self, *, only_events: bool) -> list[Callable[[], None]]:
         with self._lock:
             if self._closed or not self._paths:
                 return []
             try:
+                # A build makes an event for each of its files, and a glance at the secrets is all that most need.
+                seen, self._glanced = self._glanced, self._glance(self._paths)
+                if only_events and seen == self._glanced:
+                    return []
                 masks = self._rescan(self._paths, wake=False)[0]
             except (OSError, Refusal):
                 self._paths = None
@@ -142,6 +148,19 @@ class SecretFiles:
             due = [callback for callback, seen in self._listeners.items() if masks.items() - (seen or {}).items()]
             self._listeners = dict.fromkeys(self._listeners, masks)
             return due
+
+    def _glance(self, paths: PathRules) -> object:
+        """Equals an earlier one only if each secret is the same file as then, and has no other name."""
+        stamps = []
+        for path, generation in self._names(paths, self._head).items():
+            try:
+                status = os.lstat(f"{self._root}/{path}")
+            except OSError:
+                return object()
+            if stat.S_ISLNK(status.st_mode) or _is_hard_linked(status):
+                return object()
+            stamps.append((path, generation, settled_stamp(status)))
+        return stamps
 
     def _rescan(self, paths: PathRules, *, wake: bool = True) -> tuple[_Masks, set[str]]:
         generations = self._names(paths)
@@ -156,9 +175,9 @@ class SecretFiles:
                 self._wake_listener()
         return masks, held
 
-    def _names(self, paths: PathRules) -> dict[str, int]:
+    def _names(self, paths: PathRules, head: frozenset[str] | None = None) -> dict[str, int]:
         self._inotify = self._inotify or Inotify()
-        head, walk, self._walk = self._git.head_paths(), self._walk, None
+        head, walk, self._walk = self._git.head_paths() if head is None else head, self._walk, None
         if walk and self._has_patterns_of(paths):
             walk.refresh(paths, head_moved=head is not self._head)
         else:
