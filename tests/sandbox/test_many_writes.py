@@ -70,8 +70,8 @@ except OSError as error: print(error.errno)
     ],
 )
 def test_remembered_permits_are_the_fresh_ones(box, repo, monkeypatch, rules):
-    from pinfold.sandbox.landlock.ledger import Place
     from pinfold.sandbox.landlock.permits import Permits
+    from pinfold.sandbox.landlock.places import Place
 
     monkeypatch.setattr(box.site.git, "ignored", lambda paths: {it for it in paths if "node_modules" in it})
     box.policy(f"[paths]\n{rules}")
@@ -236,7 +236,7 @@ def test_every_step_is_read_back_as_it_was_put(repo):
         for number in range(300):
             before, truths = state(), rng.choices([False, True], k=2)
             left, phase = rng.choice([before, state()]), rng.choice(list(Phase))
-            log.put(text(), Step(number, truths[0], phase, before, left, truths[1], rng.choice(["", "ab12"])))
+            log.put(text(), Step(number, truths[0], phase, before, left, truths[1], rng.choice(["", "ab12"]), text()))
         with closing(WriteLog.open(log.directory)) as read:
             read.catch_up()
             assert (read.header, read.steps) == (log.header, log.steps)
@@ -274,7 +274,7 @@ def test_a_program_may_rename_over_a_file_that_it_is_writing(box, repo, monkeypa
     from pinfold.sandbox.landlock import renaming
 
     if not can_swap:
-        monkeypatch.setattr(renaming, "_rename", lambda *_: False)
+        monkeypatch.setattr(renaming, "renameat2", lambda *_: False)
     ran = box.run("{ echo old; echo new > a; mv a src/b; mv src/b README.md; echo late; } > README.md")
     assert (ran.status, list(ran.changes), repo.read("README.md")) == (0, ["README.md"], "new\n")
     assert not (ran.changes["README.md"].raced or list(repo.path.glob(".pinfold-*")))
@@ -312,7 +312,7 @@ except OSError as error: print(error.errno)
 
 def test_an_import_that_another_call_adds_binds_a_job_at_once(box, repo, monkeypatch):
     from pinfold.sandbox.landlock.background import JobPermits
-    from pinfold.sandbox.landlock.ledger import Place
+    from pinfold.sandbox.landlock.places import Place
 
     imported, place = set(), Place(-1, "notes.md", None, "notes.md")
     with box.cell(background=True) as cell:
@@ -346,10 +346,10 @@ def test_a_crash_in_the_middle_of_a_rename_is_rolled_back(repo, agent, is_swappe
 import os, sys
 from pinfold.sandbox.landlock import renaming
 from support.cells import box_on, python
-def crash(*arguments, real=renaming._rename):
+def crash(*arguments, real=renaming.renameat2):
     {is_swapped} and real(*arguments)
     os._exit(7)
-renaming._rename = crash
+renaming.renameat2 = crash
 with box_on(sys.argv[1], "landlock") as box:
     box.run(python("import os; os.rename('src/draft', 'README.md')"))
 """

@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from itertools import count
 
@@ -41,25 +41,14 @@ class Trash:
     def take(self, directory: int, tree: Tree, guarded: Container[str]) -> bool:
         """Move the tree out of `directory`, and look at it where nobody finds it any more. False if it is to stay."""
         path = tree.top.path
-        place = f"{self._removed}/{next(self._numbers)}{_WORK if path in guarded else ''}"
-        try:
-            with suppress(FileExistsError):
-                os.mkdir(self._removed, 0o700)
-            os.symlink(path, place + _FROM)
-            os.rename(path.rpartition("/")[2], place, src_dir_fd=directory)
-        except OSError:  # the state directory is on another filesystem, or is full
-            return False
-        with suppress(OSError):
-            if tree.is_at(place, guarded):
-                return True
-        _move_back(place, directory, path.rpartition("/")[2])
-        return False
+        name = place_name(next(self._numbers), is_work=path in guarded)
+        return set_aside(directory, path, f"{self._removed}/{name}", lambda place: tree.is_at(place, guarded))
 
     def put_back(self) -> None:
-        for place, path in _places(self._removed):
+        for place, path in places_in(self._removed):
             parent, _, name = path.rpartition("/")
             with self._root.directory(parent) as directory:
-                _move_back(place, directory, name)
+                move_back(place, directory, name)
 
     def empty(self) -> None:
         """Give up what was taken, and delete it in the background, with whatever a killed server left."""
@@ -94,7 +83,7 @@ class Trash:
                 held = os.open(batch := f"{self._trash}/{name}", _DIRECTORY)
                 try:
                     fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)  # another server may be at it
-                    for place, path in _places(batch):
+                    for place, path in places_in(batch):
                         if place.endswith(_WORK):
                             _delete_all_but_late(place, f"{self._state}/recovered/{name}/{path}")
                     shutil.rmtree(batch, ignore_errors=True)
@@ -102,14 +91,34 @@ class Trash:
                     os.close(held)
 
 
-def _places(batch: str) -> Iterator[tuple[str, str]]:
+def place_name(number: int, *, is_work: bool) -> str:
+    return f"{number}{_WORK if is_work else ''}"
+
+
+def set_aside(directory: int, path: str, place: str, is_expected: Callable[[str], bool]) -> bool:
+    """Move the last name of `path` out of `directory`, to a place in a batch. False if it is to stay, and is back."""
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(place), 0o700)
+        os.symlink(path, place + _FROM)
+        os.rename(path.rpartition("/")[2], place, src_dir_fd=directory)
+    except OSError:  # the state directory is on another filesystem, or is full
+        return False
+    with suppress(OSError):
+        if is_expected(place):
+            return True
+    move_back(place, directory, path.rpartition("/")[2])
+    return False
+
+
+def places_in(batch: str) -> Iterator[tuple[str, str]]:
     """Each directory that is there, with the path that it had."""
     for name in names_in(batch):
         if name.endswith(_FROM) and os.path.lexists(place := f"{batch}/{name.removesuffix(_FROM)}"):
             yield place, os.readlink(place + _FROM)
 
 
-def _move_back(place: str, directory: int, name: str) -> None:
+def move_back(place: str, directory: int, name: str) -> None:
     """What somebody has made under the name since then stays as well."""
     if replacing.move_in(place, directory, name):
         return
@@ -119,7 +128,7 @@ def _move_back(place: str, directory: int, name: str) -> None:
     inner = os.open(name, _DIRECTORY, dir_fd=directory)
     try:
         for child in os.listdir(place):
-            _move_back(f"{place}/{child}", inner, child)
+            move_back(f"{place}/{child}", inner, child)
     finally:
         os.close(inner)
     os.rmdir(place)

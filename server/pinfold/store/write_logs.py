@@ -1,7 +1,8 @@
 """One command's write-ahead log: for each path that it changes, what stood there, and what it has left there.
 
 A log is a directory in the worktree's state. `steps` holds a line of JSON for each turn of each step, and the files
-beside it hold earlier contents. Its server keeps it locked, so a log that can be locked is a killed server's.
+beside it hold earlier contents. So do the directories in `trees`, each a batch of the trash with one that was removed
+whole; `trees/unlogged` has no steps yet. Its server keeps it locked, so a log that can be locked is a killed server's.
 """
 
 import errno
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from enum import IntEnum
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ def is_any_git_object(path: str) -> bool:
 EARLIER = "\0"
 """In a background job's log, a step that someone else's change has ended is named by its path, this, and its number."""
 _LINKS_WITH_ONE = 3
-_QUICKLY_DELETED = 100
+_QUICKLY_DELETED, _LINES_AT_ONCE = 100, 1000
 _BESIDE_A_DATABASE = ("-journal", "-wal", "-shm")
 
 
@@ -105,6 +107,8 @@ class Step(NamedTuple):
     only_appends: bool = False
     digest: str = ""
     """Of the saved copy, as it was made. A hard link has none, since it is the file itself."""
+    moved: str = ""
+    """Where in `trees` the earlier file is, if it went there with its directory."""
 
     @property
     def is_void(self) -> bool:
@@ -112,7 +116,7 @@ class Step(NamedTuple):
         return self.phase is _SETTLED and self.before == self.left
 
     def then(self, phase: Phase, left: State | None) -> "Step":
-        return Step(self.number, self.scratch, phase, self.before, left, self.only_appends, self.digest)
+        return Step(self.number, self.scratch, phase, self.before, left, self.only_appends, self.digest, self.moved)
 
     def made(self, now: State | None) -> bool:
         """Whether what stands at the path can be the command's work."""
@@ -123,10 +127,11 @@ class Step(NamedTuple):
 
 def _line(path: str, step: Step) -> str:
     """As `json.dumps` of the path and the fields, in a quarter of its time."""
-    number, scratch, phase, before, left, only_appends, digest = step
+    number, scratch, phase, before, left, only_appends, digest, moved = step
     was = _fields(before) if before else "null"
     now = was if left is before else _fields(left) if left else "null"
-    return f'[{_quote(path)},{number},{_TRUTH[scratch]},{+phase},{was},{now},{_TRUTH[only_appends]},"{digest}"]'
+    rest = f'{_TRUTH[only_appends]},"{digest}",{_quote(moved)}'
+    return f"[{_quote(path)},{number},{_TRUTH[scratch]},{+phase},{was},{now},{rest}]"
 
 
 def _fields(state: State) -> str:
@@ -148,6 +153,8 @@ class WriteLog:
     def __init__(self, directory: Path, descriptor: int) -> None:
         self.directory, self._descriptor = directory, descriptor
         self.name, self._prefix = directory.name, f"{directory}/"
+        self.trees = f"{directory}/trees"
+        self.unlogged_tree = f"{self.trees}/unlogged"
         self.header = Header()
         self.steps: dict[str, Step] = {}
         self._read_up_to = 0
@@ -191,6 +198,13 @@ class WriteLog:
                 raise
         self.steps[path] = step
 
+    def put_all(self, steps: dict[str, Step]) -> None:
+        """Raises OSError, with none remembered, if they can't be stored."""
+        lines = (_line(*item) for item in steps.items())
+        while some := "\n".join(islice(lines, _LINES_AT_ONCE)):
+            self._append(some)
+        self.steps.update(steps)
+
     def sync(self) -> None:
         os.fsync(self._descriptor)
 
@@ -216,7 +230,11 @@ class WriteLog:
 
     def saved(self, step: Step) -> str:
         """Where the content from before the command is."""
-        return f"{self._prefix}{step.number}"
+        return f"{self.trees}/{step.moved}" if step.moved else f"{self._prefix}{step.number}"
+
+    def beside(self, step: Step, suffix: str) -> str:
+        """For another version of the step's file."""
+        return f"{self._prefix}{step.number}.{suffix}"
 
     def with_digest(self, step: Step) -> Step:
         """Call as soon as the step's copy is made, if there is room for one."""
@@ -252,9 +270,12 @@ class WriteLog:
         """`discard` takes the directory away, and deletes it later."""
         with suppress(FileNotFoundError):
             os.unlink(self.directory / "steps")
-        if discard and len(self.steps) > _QUICKLY_DELETED:
+        if discard:
             with suppress(OSError):
-                discard(str(self.directory))
+                for batch in os.listdir(self.trees) if os.access(self.trees, os.F_OK) else ():
+                    discard(f"{self.trees}/{batch}")
+                if len(self.steps) > _QUICKLY_DELETED:
+                    discard(str(self.directory))
         shutil.rmtree(self.directory, ignore_errors=True)
         self.close()
 

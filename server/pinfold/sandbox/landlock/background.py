@@ -19,8 +19,9 @@ from pinfold.sandbox.cell import CellSpec
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.in_place.tree import directories_above
 from pinfold.sandbox.landlock.broker import Answer, Handler, Request, signed
-from pinfold.sandbox.landlock.ledger import Act, Ledger, Place
+from pinfold.sandbox.landlock.ledger import Act, Ledger
 from pinfold.sandbox.landlock.permits import Permits
+from pinfold.sandbox.landlock.places import Place
 from pinfold.store.write_logs import EARLIER, Phase, State, Step, WriteLog, duplicate, is_file
 
 _FOREGROUND = "Do that in a command without `background`"

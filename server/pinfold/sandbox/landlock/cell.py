@@ -28,6 +28,7 @@ from pinfold.sandbox.in_place.tree import directories_above
 from pinfold.sandbox.landlock import broker
 from pinfold.sandbox.landlock.background import JobLedger, JobPermits, noting_listeners
 from pinfold.sandbox.landlock.calls import filter_for
+from pinfold.sandbox.landlock.clearing import Clearing
 from pinfold.sandbox.landlock.datagrams import Datagrams
 from pinfold.sandbox.landlock.domains import Answers, Domain, Terms
 from pinfold.sandbox.landlock.entries import Entries
@@ -87,6 +88,8 @@ class LandlockCell(LiveCell):
             answers = self._answers(program, view, secrets, writes, may_read)
             worker = self.process.fork(PLAIN)
             Domain(worker, answers.terms, ruleset).answer_with(answers)
+        if writes:
+            Clearing(writes, view.write, lambda: self.process.stopped).ahead_of(program)
         return worker
 
     def _reading_worker(self, program: Program, view: View, secrets: list[str]) -> Worker:

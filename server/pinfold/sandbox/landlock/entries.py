@@ -27,7 +27,8 @@ from pinfold.sandbox.landlock.broker import (
     real_path,
     signed,
 )
-from pinfold.sandbox.landlock.ledger import Ledger, Place
+from pinfold.sandbox.landlock.ledger import Ledger
+from pinfold.sandbox.landlock.places import Place
 from pinfold.sandbox.landlock.terminals import TERMINALS, open_own_terminal
 from pinfold.sandbox.landlock.writes import Writes
 

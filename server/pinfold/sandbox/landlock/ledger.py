@@ -2,9 +2,7 @@
 
 Landlock lets a program write nothing in the repo, so the broker makes every such call. For each it takes a `turn`, and
 tells the ledger twice: `note` before, which saves what stands at the path and logs it, and `did` after.
-
-A file that was opened for writing goes on changing with no call to us. Once the kernel grants a read lease on it,
-nobody has it open for writing, and its state is *settled*: any later difference is someone else's.
+What a program then writes through a descriptor is the business of `open_files`.
 
 Someone else's change is never overwritten. A call that would do that fails, and stops the command with a conflict.
 The exception is a file that a running background job writes too, such as a database: the two are meant to share it.
@@ -14,31 +12,29 @@ import ctypes
 import errno
 import fcntl
 import os
-import signal
-import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from enum import Enum, auto
-from itertools import count, groupby
-from typing import NamedTuple
+from itertools import chain, count
 
 from pinfold.filesystem import read_small_text
 from pinfold.git.checks.index import only_refreshed
 from pinfold.git.repository import Git
 from pinfold.git.view import MalformedGitData, view_of
+from pinfold.guard import trash
 from pinfold.guard.changes import Change, Entry, Kind, is_any_git_data, is_git_object
 from pinfold.guard.globs import fold
 from pinfold.guard.policy.files import EARLIER_POLICY
 from pinfold.guard.policy.schema import POLICY_NAME, Limits
-from pinfold.guard.replacing import move_in, recovered_name
 from pinfold.guard.root import Root, as_stored, ignores_case
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.environment.homes import write_atomically
 from pinfold.sandbox.in_place.tree import Tree
+from pinfold.sandbox.landlock.open_files import OpenFiles
+from pinfold.sandbox.landlock.places import Place, beneath, states
 from pinfold.sandbox.landlock.renaming import Name, rename, rename_over, rename_to_free
-from pinfold.sandbox.landlock.visits import Visits
 from pinfold.store.write_logs import (
     EARLIER,
     Claims,
@@ -55,31 +51,10 @@ from pinfold.store.write_logs import (
     split_repo,
 )
 
-_SETTLE_S, _SETTLE_PER_FILE_S, _LONGEST_SETTLE_S = 0.01, 0.001, 0.1
-_CLOSING_S = 1.0
+_SETTLE_S, _CLOSING_S = 0.01, 1.0
 _MANY_PATHS = 5000
-
-
-class Place(NamedTuple):
-    """A name in a directory that we hold open."""
-
-    directory: int
-    name: str
-    status: os.stat_result | None
-    path: str
-    """In the repo."""
-
-    @property
-    def is_directory(self) -> bool:
-        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
-
-    @property
-    def is_file(self) -> bool:
-        return self.status is not None and stat.S_ISREG(self.status.st_mode)
-
-    @property
-    def state(self) -> State | None:
-        return self.status and State.of(self.status, self.directory, self.name)
+_LONGEST_MOVED = 750
+"""At four bytes a character, such a path still fits behind that of the state directory."""
 
 
 class Act(Enum):
@@ -126,13 +101,10 @@ class Ledger:
         self._given: set[int] = set()
         self._started_ns = time.time_ns()
         self._lock = threading.Lock()
-        self._has_open = threading.Condition(self._lock)
-        self._is_idle = False
         self._claims = Claims(context.directories)
         self._acting: dict[str, Step] = {}
-        self._open: dict[str, None] = {}
+        self._open = OpenFiles(self.tree, self._lock, self._settle_s)
         self._linked: set[int] = set()
-        self._visits = Visits()
         self._shared: int | None = None
         self._numbers = count()
         self._ended = False
@@ -148,8 +120,7 @@ class Ledger:
                 raise OSError(errno.ECANCELED, "the command was stopped")
             if self._shared is None:
                 self._shared = os.open(self._context.directories.directory("writes"), os.O_RDONLY)
-            if self._open:
-                self._settle(next(reversed(self._open)))
+            self._open.settle_latest()
             fcntl.flock(self._shared, how)
         except BaseException:
             self._lock.release()
@@ -184,7 +155,7 @@ class Ledger:
         log, path, now = self.log or self._begin(), place.path, place.state
         step = log.steps.get(path)
         if act is Act.WRITE and now and place.is_file and _is_work(path, scratch):
-            self._visits.watch(place.directory, place.name, now.inode)
+            self._open.visits.watch(place.directory, place.name, now.inode)
         if not scratch:
             self._claims.catch_up(but=log.name)
             if self._claims.holds(path):
@@ -232,10 +203,52 @@ class Ledger:
         if State.of(os.lstat(saved), None, saved) == step.before or path in self.shared:
             return True
         conflict = self._stopped_by(_changed_by_another(path))
-        if not move_in(saved, place.directory, place.name):
-            os.rename(saved, recovered_name(place.name), dst_dir_fd=place.directory)
+        trash.move_back(saved, place.directory, place.name)
         self._drop(self.log, path, step)
         raise conflict
+
+    def take_tree(self, top: Place, vetted: Mapping[str, bool | None]) -> bool:
+        """As `take`, for a directory. `vetted` has each path that may go with it, a directory's with a final `/`.
+
+        It says whether that is scratch, or None if it needs no step. The steps are logged once the directory is where
+        nobody finds it any more. Until then, a rollback moves it back whole.
+        """
+        if not self._can_take:
+            return False
+        log, batch = self.log or self._begin(), next(self._numbers)
+        self._claims.catch_up(but=log.name)
+        for key, scratch in vetted.items():
+            if (path := key.removesuffix("/")) in log.steps:
+                return False
+            if scratch is False and (is_any_git_data(path) or self._claims.holds(path) or self._is_shared(path)):
+                return False
+        name = trash.place_name(batch, is_work=any(scratch is not None for scratch in vetted.values()))
+
+        def log_all(location: str) -> bool:
+            moved = Place(top.directory, location, os.lstat(location), top.path)
+            steps, room = {}, dict(self._room)
+            for place in chain([moved], beneath(moved)):
+                if (key := place.path + "/" * place.is_directory) not in vetted or len(key) > _LONGEST_MOVED:
+                    return False
+                if (scratch := vetted[key]) is not None:
+                    assert place.status
+                    if (place.is_file and place.status.st_nlink > 1) or self._was_changed_meanwhile(place):
+                        return False
+                    room[scratch] -= place.status.st_size * place.is_file
+                    at = f"{batch}/{name}{place.path.removeprefix(top.path)}" if place.is_file else ""
+                    steps[place.path] = Step(next(self._numbers), scratch, Phase.SETTLED, place.state, None, moved=at)
+            if min(room.values()) < 0:
+                return False
+            log.put_all(steps)
+            os.rename(log.unlogged_tree, f"{log.trees}/{batch}")
+            self._room = room
+            return True
+
+        os.makedirs(log.trees, exist_ok=True)
+        self._can_take = False  # for good, if this one gets stuck there
+        is_taken = trash.set_aside(top.directory, top.path, f"{log.unlogged_tree}/{name}", log_all)
+        self._can_take = True
+        return is_taken
 
     def rename(self, old: Place, new: Place) -> None:
         """Call once both are noted. Someone's save at `new` since then is in no copy, so it stays."""
@@ -269,7 +282,7 @@ class Ledger:
         if self.freeze:
             self._given.add(left.inode)
         if (step := self._acting.get(place.path)) and _is_work(place.path, step.scratch):
-            self._visits.opened(place.directory, place.name, left.inode)
+            self._open.visits.opened(place.directory, place.name, left.inode)
             if appends or step.only_appends:
                 self._acting[place.path] = step._replace(only_appends=appends and (step.is_void or step.only_appends))
         self.did(place.path, left)
@@ -279,36 +292,33 @@ class Ledger:
         if not (self.log and (step := self._acting.pop(path, None))):
             return
         # A file that was only moved or given a mode can't change without another call.
-        is_open = left and is_file(left) and (not _is_work(path, step.scratch) or self._visits.is_opened(left.inode))
+        visits = self._open.visits
+        is_open = left and is_file(left) and (not _is_work(path, step.scratch) or visits.is_opened(left.inode))
         self.log.put(path, step.then(Phase.OPEN if is_open else Phase.SETTLED, left))
-        self._open.pop(path, None)
+        self._open.discard(path)
         if is_open and not step.scratch:
-            self._open[path] = None
-            if self._is_idle:
-                self._is_idle = False
-                self._has_open.notify()
+            self._open.add(path, self.log)
             if _is_index(path):
                 with suppress(OSError):
-                    _replace_copy(self.tree.absolute(path), copy := f"{self.log.saved(step)}.left")
+                    _replace_copy(self.tree.absolute(path), copy := self.log.beside(step, "left"))
                     if State.of(os.lstat(self.tree.absolute(path))) != left:  # the copy may be someone else's index
                         os.unlink(copy)
             if is_any_git_data(path):
                 # Git closes a file before it renames it. Left open, a later file with this inode would pass for ours.
-                self._settle(path)
+                self._open.settle_latest()
 
     def changes(self, *, only_shared: bool = False) -> list[Change]:
         with self._lock:
             if not (log := self.log):
                 return []
-            for path in list(self._open):
-                self._settle(path)
-            self._claims.catch_up(but=log.directory.name)
+            self._open.settle_all()
+            self._claims.catch_up(but=log.name)
             paths = sorted((it for it, step in log.steps.items() if not (step.is_void or EARLIER in it)), key=_parent)
             paths = list(filter(self._is_shared, paths)) if only_shared else paths
             with closing(Root(self.tree.root)) as root:
                 if len(paths) > _MANY_PATHS:
                     _release_free_memory()
-                found = (self._change(log, path, now) for path, now in _states(root, paths))
+                found = (self._change(log, path, now) for path, now in states(root, paths))
                 return sorted(filter(None, found), key=lambda change: change.path)
 
     def revoke(self) -> list[str]:
@@ -324,7 +334,7 @@ class Ledger:
         with self._lock:
             if not (log := self.log):
                 return []
-            self._claims.catch_up(but=log.directory.name)
+            self._claims.catch_up(but=log.name)
             if held is None:  # no telling which: a descriptor that is only a path can be opened for writing later
                 held = [it for it, step in log.steps.items() if step.left and step.left.inode in self._given]
                 held = [path for path in held if not (EARLIER in path or self._is_shared(path))]
@@ -334,7 +344,7 @@ class Ledger:
             return held
 
     def _detach(self, log: WriteLog, path: str) -> None:
-        step, copy = log.steps[path], f".pinfold-{log.directory.name}"
+        step, copy = log.steps[path], f".pinfold-{log.name}"
         above, _, name = path.rpartition("/")
         with closing(Root(self.tree.root)) as root, root.directory(above) as directory:
             if not ((now := State.at(directory, name)) and step.left and now.inode == step.left.inode):
@@ -345,7 +355,7 @@ class Ledger:
                 os.unlink(copy, dir_fd=directory)
                 return
             os.rename(copy, name, src_dir_fd=directory, dst_dir_fd=directory)
-        self._open.pop(path, None)
+        self._open.discard(path)
         if step.made(now):
             log.put(path, step._replace(phase=Phase.SETTLED, left=left))
 
@@ -353,34 +363,25 @@ class Ledger:
         deadline = time.monotonic() + _CLOSING_S
         while True:
             with self._lock:
-                for path in list(self._open):
-                    self._settle(path)
-                if self._open and self.log:
-                    self._claims.catch_up(but=self.log.directory.name)
-                held = [path for path in self._open if self._is_still_given(path) and not self._is_shared(path)]
+                if (held := self._open.outstanding()) and self.log:
+                    self._claims.catch_up(but=self.log.name)
+                held = [path for path in held if not self._is_shared(path)]
             if not held or time.monotonic() > deadline:
                 return held
             time.sleep(_SETTLE_S)
-
-    def _is_still_given(self, path: str) -> bool:
-        """Once all of the command's own descriptors are closed, a writer is somebody else."""
-        left = self.log and self.log.steps[path].left
-        return bool(left and self._visits.is_outstanding(left.inode))
 
     def end(self) -> None:
         """Wait for the call that the broker is making, and allow no other."""
         with self._lock:
             self._ended = True
-            for path in list(self._open):
-                self._settle(path)
-            self._has_open.notify()
+            self._open.end()
 
     def close(self) -> None:
         """A log that is still there is rolled back by whoever finds it."""
         self.end()
         with self._lock:
             self._claims.close()
-            self._visits.close()
+            self._open.close()
             if self.log:
                 self.log.close()
             if self._shared is not None:
@@ -389,7 +390,7 @@ class Ledger:
 
     def _begin(self) -> WriteLog:
         self.log = WriteLog.create(self._context.directories, self.header)
-        threading.Thread(target=self._keep_settling, name="ledger", daemon=True).start()
+        self._open.start()
         return self.log
 
     def _is_shared(self, path: str) -> bool:
@@ -445,48 +446,6 @@ class Ledger:
         is_same = before == after and (digested or is_directory(now))
         return None if is_same else Change(path, before, after, raced)
 
-    def _keep_settling(self) -> None:
-        with self._lock:
-            while not self._ended and self.log:
-                if not self._open:
-                    self._is_idle = True
-                    self._has_open.wait()
-                    if self._ended:
-                        return
-                self._has_open.wait(min(self._settle_s + _SETTLE_PER_FILE_S * len(self._open), _LONGEST_SETTLE_S))
-                for path in list(self._open):
-                    self._settle(path)
-                if self._open and self.log:
-                    with suppress(OSError):
-                        self.log.mark_alive()
-
-    def _settle(self, path: str) -> None:
-        """Where there are no leases, as on NFS, a file stays open until the command ends."""
-        if not self.log:
-            return
-        step = self.log.steps[path]
-        try:
-            status = _status_if_closed(self.tree.absolute(path))
-        except BlockingIOError:
-            # While the command runs, a close of its own can be reported an instant before it takes effect.
-            if step.left and self._visits.by_others(step.left.inode, still_open=self._ended):
-                self._disown(self.log, path, step.left)
-            return
-        except OSError:
-            status = None
-        if step.left and self._visits.by_others(step.left.inode, still_open=False):
-            self._disown(self.log, path, step.left)
-            return
-        del self._open[path]
-        if status and stat.S_ISREG(status.st_mode) and step.made(left := State.of(status)):
-            self._visits.forget(left.inode)
-            self.log.put(path, step.then(Phase.SETTLED, left))
-
-    def _disown(self, log: WriteLog, path: str, left: State) -> None:
-        """Someone else has written into the file too. No file has this size, so whatever is there counts as theirs."""
-        del self._open[path]
-        log.put(path, log.steps[path]._replace(phase=Phase.SETTLED, left=left._replace(size=-1)))
-
 
 def is_as_left(git: Git, log: WriteLog, path: str, now: State | None) -> bool:
     """Anyone's `git status` replaces the index with one that holds the same."""
@@ -495,7 +454,7 @@ def is_as_left(git: Git, log: WriteLog, path: str, now: State | None) -> bool:
         return True
     if not (_is_index(path) and is_file(now) and is_file(step.left)):
         return False
-    left = Entry(Kind.FILE, source=f"{log.saved(step)}.left")
+    left = Entry(Kind.FILE, source=log.beside(step, "left"))
     prefix, path = split_repo(path)
     view = view_of(git_of(git, prefix), [Change(path, left, Entry(Kind.FILE))], in_place=True)
     with suppress(OSError, MalformedGitData):
@@ -506,39 +465,6 @@ def is_as_left(git: Git, log: WriteLog, path: str, now: State | None) -> bool:
 def git_of(git: Git, prefix: str) -> Git:
     """The root's, or that of a repo in it."""
     return Git(f"{git.root}/{prefix.rstrip('/')}") if prefix else git
-
-
-def _states(root: Root, paths: Iterable[str]) -> Iterator[tuple[str, State | None]]:
-    for parent, group in groupby(paths, _parent):
-        with directory_if_any(root, parent) as directory:
-            yield from ((path, state_of(root, directory, path)) for path in group)
-
-
-def state_of(root: Root, directory: int | None, path: str) -> State | None:
-    """A name that was renamed to another case still opens, but is gone."""
-    is_gone = ignores_case(root.path) and not root.is_stored_as(path)
-    return None if is_gone else State.at(directory, path.rpartition("/")[2])
-
-
-@contextmanager
-def directory_if_any(root: Root, path: str) -> Iterator[int | None]:
-    with ExitStack() as held:
-        try:
-            directory = held.enter_context(root.directory(path))
-        except (FileNotFoundError, NotADirectoryError):
-            directory = None
-        yield directory
-
-
-def _status_if_closed(path: str) -> os.stat_result:
-    """Raises BlockingIOError while anyone has the file open for writing, or mapped."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease sends SIGIO, which would end us
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        return os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _release_free_memory() -> None:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from pinfold.guard.paths import is_beneath
 from pinfold.sandbox.landlock.broker import AT_FDCWD, Handler, Request, Spelling, fail, real_path, signed
-from pinfold.sandbox.landlock.ledger import Ledger, Place
+from pinfold.sandbox.landlock.ledger import Ledger
+from pinfold.sandbox.landlock.places import Place
 from pinfold.sandbox.landlock.writes import Writes
 
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000

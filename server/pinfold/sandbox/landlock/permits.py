@@ -19,7 +19,8 @@ from pinfold.sandbox.cell import CellSpec
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.in_place.reach import CHANGEABLE, INSTALLED, Reach, Standing
 from pinfold.sandbox.in_place.tree import directories_above
-from pinfold.sandbox.landlock.ledger import Ledger, Place, git_of
+from pinfold.sandbox.landlock.ledger import Ledger, git_of
+from pinfold.sandbox.landlock.places import Place
 from pinfold.secrets.import_syntax import is_instruction_file
 from pinfold.store.write_logs import split_repo
 

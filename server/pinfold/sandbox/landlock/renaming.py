@@ -12,7 +12,7 @@ from pinfold.guard.replacing import recovered_name
 from pinfold.launcher import linux
 from pinfold.store.write_logs import State
 
-_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 
 class Name(NamedTuple):
@@ -23,7 +23,7 @@ class Name(NamedTuple):
 def rename_to_free(old: Name, new: Name) -> bool:
     """False if something stands there."""
     try:
-        if not _rename(old, new, _RENAME_NOREPLACE):
+        if not renameat2(old, new, RENAME_NOREPLACE):
             rename(old, new)
     except FileExistsError:
         return False
@@ -37,13 +37,13 @@ def rename_over(old: Name, new: Name, staging: str, is_expected: Callable[[State
     ours = State.at(*staged)
     try:
         # In this order, the last thing that a file watcher hears of the name is that it is there.
-        if not _rename(new, staged, _RENAME_EXCHANGE):
+        if not renameat2(new, staged, RENAME_EXCHANGE):
             if is_done := is_expected(State.at(*new)):
                 rename(staged, new)
         elif is_done := is_expected(State.at(*staged)):
             os.unlink(staging, dir_fd=new.directory)
         else:
-            _rename(new, staged, _RENAME_EXCHANGE)
+            renameat2(new, staged, RENAME_EXCHANGE)
     except FileNotFoundError:  # someone has removed it
         pass
     finally:
@@ -58,8 +58,8 @@ def rename(old: Name, new: Name) -> None:
     os.rename(old.name, new.name, src_dir_fd=old.directory, dst_dir_fd=new.directory)
 
 
-def _rename(old: Name, new: Name, flag: int) -> bool:
-    """False where the filesystem lacks the flag."""
+def renameat2(old: Name, new: Name, flag: int) -> bool:
+    """False where the filesystem lacks the flag. The syscall itself, since musl has no wrapper."""
     try:
         linux.syscall("renameat2", *old, *new, flag)
     except OSError as error:

@@ -15,13 +15,15 @@ from dataclasses import dataclass, field
 
 from pinfold.git.repository import Git
 from pinfold.git.view import view_of
+from pinfold.guard import trash
 from pinfold.guard.changes import Change, Entry, Kind, is_any_git_data
 from pinfold.guard.git_locks import git_locks, release_abandoned
 from pinfold.guard.replacing import await_writers, recovered_name
 from pinfold.guard.root import Root, read_pointer
-from pinfold.launcher import linux
-from pinfold.sandbox.landlock.ledger import directory_if_any, git_of, is_as_left, state_of
+from pinfold.sandbox.landlock.ledger import git_of, is_as_left
 from pinfold.sandbox.landlock.permits import is_finished_object
+from pinfold.sandbox.landlock.places import directory_if_any, state_of
+from pinfold.sandbox.landlock.renaming import RENAME_EXCHANGE, RENAME_NOREPLACE, Name, rename, renameat2
 from pinfold.store.blobs import digest_of
 from pinfold.store.write_logs import (
     Phase,
@@ -35,7 +37,6 @@ from pinfold.store.write_logs import (
     split_repo,
 )
 
-_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _ALWAYS_KEPT_BYTES = 2**20
 _OUTLIVES_SERVER_NS = 250 * 10**6
 _HISTORY = ("refs/", "logs/", "reftable/", "packed-refs")
@@ -58,11 +59,12 @@ class Outcome:
 class Rollback:
     def __init__(self, root: Root, git: Git, log: WriteLog, *, killed: bool) -> None:
         self._root, self._git, self._log = root, git, log
-        self._staging = f".pinfold-{log.directory.name}"
+        self._staging = f".pinfold-{log.name}"
         self._dead_since_ns = log.last_alive_ns() + _OUTLIVES_SERVER_NS if killed else None
         self._outcome = Outcome()
 
     def run(self, keep: Container[str]) -> Outcome:
+        self._put_back_unlogged()
         others = [item for item in self._log.steps.items() if item[0] not in keep]
         steps = {
             path: step
@@ -78,6 +80,12 @@ class Rollback:
             with suppress(OSError):
                 self._leave(path, steps[path], self._outcome.stuck)
         return self._outcome
+
+    def _put_back_unlogged(self) -> None:
+        for place, path in trash.places_in(self._log.unlogged_tree):
+            parent, _, name = path.rpartition("/")
+            with directory_if_any(self._root, parent) as directory, self._root.directory("") as top:
+                trash.move_back(place, *((top, recovered_name(name)) if directory is None else (directory, name)))
 
     def _clear_earlier_try(self, steps: dict[str, Step]) -> None:
         """The server can have been killed in the middle of a rollback."""
@@ -231,9 +239,9 @@ class Rollback:
                 if now != seen and not (is_any_git_data(path) and now and is_as_left(self._git, self._log, path, now)):
                     raise FileExistsError(errno.EEXIST, name)
                 if now is None:
-                    _rename(directory, staging, name, _RENAME_NOREPLACE)
+                    _rename(directory, staging, name, RENAME_NOREPLACE)
                     return True
-                how = (staging, name, _RENAME_EXCHANGE) if wanted else (name, staging, _RENAME_NOREPLACE)
+                how = (staging, name, RENAME_EXCHANGE) if wanted else (name, staging, RENAME_NOREPLACE)
                 _rename(directory, *how)
                 # An editor takes no lock, so look at what came out.
                 await_writers(directory, staging)
@@ -279,7 +287,7 @@ class Rollback:
                 yield None, name
 
     def _replaced(self, step: Step) -> str:
-        return f"{self._log.saved(step)}.replaced"
+        return self._log.beside(step, "replaced")
 
     def _report(self, path: str, step: Step, replaced: State | None) -> None:
         if _GITS_CACHES.fullmatch(split_repo(path)[1]):  # git makes them anew, and no command's are ever kept
@@ -308,12 +316,9 @@ class Rollback:
 
 
 def _rename(directory: int, old: str, new: str, flags: int) -> None:
-    try:
-        linux.syscall("renameat2", directory, old, directory, new, flags)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # the filesystem has no such flag
-            raise
-        os.rename(old, new, src_dir_fd=directory, dst_dir_fd=directory)
+    names = Name(directory, old), Name(directory, new)
+    if not renameat2(*names, flags):
+        rename(*names)
 
 
 def _remove(directory: int | None, name: str) -> None:

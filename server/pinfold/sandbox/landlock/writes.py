@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pinfold.guard.changes import is_any_git_data
 from pinfold.sandbox.in_place.files import status_in
 from pinfold.sandbox.landlock.broker import fail
-from pinfold.sandbox.landlock.ledger import Act, Ledger, Place
+from pinfold.sandbox.landlock.ledger import Act, Ledger
 from pinfold.sandbox.landlock.permits import Permits
+from pinfold.sandbox.landlock.places import Place, beneath, opened
 from pinfold.store.write_logs import State, duplicate, is_any_git_object
 
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DSYNC
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LONGEST_PATH = 3800
 
 
@@ -76,7 +76,7 @@ class Writes:
                 self.ledger.did(place.path, state)
                 return
         inherited = os.fstat(place.directory).st_mode & stat.S_ISGID
-        with self._done(place), _opened(place.directory, place.name) as made:
+        with self._done(place), opened(place.directory, place.name) as made:
             os.fchmod(made, mode | inherited)
 
     def make_symlink(self, place: Place, target: str) -> None:
@@ -124,7 +124,7 @@ class Writes:
         _require(not (old.is_directory and self.permits.shelters(old.path)))
         moved = [self._carry(old, new)]
         if old.is_directory and not (self._is_unlogged(old) and self._is_unlogged(new)):
-            for inner in _beneath(old):
+            for inner in beneath(old):
                 moved.append(self._carry(inner, Place(-1, "", None, new.path + inner.path.removeprefix(old.path))))
         self.ledger.rename(old, new)
         for source, target, state in moved:
@@ -226,24 +226,6 @@ def _with_mode(descriptor: int, mode: int | None) -> os.stat_result:
         return status
     os.fchmod(descriptor, mode)
     return os.fstat(descriptor)
-
-
-def _beneath(top: Place) -> Iterator[Place]:
-    with _opened(top.directory, top.name) as directory:
-        for name in os.listdir(directory):
-            if status := status_in(directory, name):
-                yield (inner := Place(directory, name, status, f"{top.path}/{name}"))
-                if inner.is_directory:
-                    yield from _beneath(inner)
-
-
-@contextmanager
-def _opened(directory: int, name: str) -> Iterator[int]:
-    descriptor = os.open(name, _DIRECTORY, dir_fd=directory)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _require(allowed: bool) -> None:

@@ -31,10 +31,12 @@ from pinfold.sandbox.landlock import broker, restarts
 from pinfold.sandbox.landlock.background import JobLedger, JobPermits, noting_listeners
 from pinfold.sandbox.landlock.broker import AT_FDCWD, Handler, NotOurs, Request, real_path, signed
 from pinfold.sandbox.landlock.calls import filter_for
+from pinfold.sandbox.landlock.clearing import Clearing
 from pinfold.sandbox.landlock.entries import Entries
-from pinfold.sandbox.landlock.ledger import Ledger, Place
+from pinfold.sandbox.landlock.ledger import Ledger
 from pinfold.sandbox.landlock.metadata import Metadata
 from pinfold.sandbox.landlock.permits import Permits
+from pinfold.sandbox.landlock.places import Place
 from pinfold.sandbox.landlock.writes import Writes
 from pinfold.sandbox.namespaces.cell import NamespacesCell, Owner
 from pinfold.sandbox.namespaces.pool import Built
@@ -63,6 +65,7 @@ class BrokeredCell(NamespacesCell):
         listener = _listener_of(worker, filter_for(tuple(handlers), reads=False))
         by_number = {number: handlers[name] for name in handlers if (number := linux.syscall_number(name)) is not None}
         restarts.serve(listener, by_number, lambda: None)
+        Clearing(self._writes, view.write, lambda: self.process.stopped).ahead_of(program)
         worker.spawn(view.wrapped(program), view.environment(program.env))
         return worker
 
