@@ -110,13 +110,16 @@ class ScratchTops:
         self._known: dict[str, str | None] = {"": None}
 
     def of(self, path: str, *, directory: bool = False) -> str | None:
-        parent = path.rpartition("/")[0]
-        above = self._known[parent] if parent in self._known else self._of_directory(parent)
-        return above or self._paths.scratch_top(path, directory=directory)
+        return self.above(path) or self._paths.scratch_top(path, directory=directory)
 
-    def _of_directory(self, path: str) -> str | None:
-        self._known[path] = top = None if self._paths.policy.scratch.has_exceptions else self.of(path, directory=True)
-        return top
+    def above(self, path: str) -> str | None:
+        """The scratch directory that holds `path`. None also where a `!` pattern makes each path a case of its own."""
+        if (parent := path.rpartition("/")[0]) not in self._known:
+            top = self._known.get(parent.rpartition("/")[0])
+            if not (top or self._paths.policy.scratch.has_exceptions):
+                top = self._paths.scratch_top(parent, directory=True)
+            self._known[parent] = top
+        return self._known[parent]
 
 
 def lifted(paths: PathRules) -> PathRules:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from pinfold.guard.decision import Effect
 from pinfold.guard.globs import fold
+from pinfold.guard.paths import ScratchTops
 from pinfold.sandbox.cell import CellSpec
 
 _GIT_DIRECTORY = re.compile(r"(?:^|/)\.git(?:/|\Z)")
@@ -37,8 +38,7 @@ class Reach:
         sets += [each for layer in policy.layers for each in (layer.write, layer.protect, layer.secrets) if each]
         rules = tuple((each.folded, each.patterns) for each in sets)
         self._known = _remembered(rules, confined, self.edits, self.writes_git, self.brings_changes)
-        self._scratch_has_holes = any(not glob.include for glob in policy.scratch.globs)
-        self._scratch_directories: dict[str, bool] = {}
+        self._scratch = ScratchTops(spec.paths)
 
     def standing(self, path: str, directory: bool) -> Standing:
         if path in self.masked:
@@ -68,15 +68,10 @@ class Reach:
         return [re.sub(r"\\(.)", r"\1", pattern[1:]) for pattern in patterns if pattern.startswith("/")]
 
     def _is_deep_in_scratch(self, path: str, directory: bool) -> bool:
-        """A build's thousands of files share few directories, so each directory is looked up once."""
-        parent, policy = path.rpartition("/")[0], self._policy
-        if not parent or self._scratch_has_holes:
+        if not self._scratch.above(path):
             return False
-        if parent not in self._scratch_directories:
-            is_inherited = self._scratch_directories.get(parent.rpartition("/")[0])
-            self._scratch_directories[parent] = is_inherited or self.paths.is_scratch(parent, directory=True)
-        holds = (policy.hidden, policy.sealed, *policy.owner_secrets)
-        return self._scratch_directories[parent] and not any(it.match(path, directory=directory) for it in holds)
+        holds = (self._policy.hidden, self._policy.sealed, *self._policy.owner_secrets)
+        return not any(it.match(path, directory=directory) for it in holds)
 
     def _standing(self, path: str, directory: bool) -> Standing:
         if self._policy.hidden.match(path, directory=directory):
@@ -85,7 +80,8 @@ class Reach:
             return Standing.FIXED
         secret = self.confined and self.paths.secret_rule(path, directory=directory)
         if not secret and self.paths.is_scratch(path, directory=directory):
-            return Standing.TRACKED if directory and self._scratch_has_holes and self.edits else Standing.SCRATCH
+            has_holes = directory and self._policy.scratch.has_exceptions
+            return Standing.TRACKED if has_holes and self.edits else Standing.SCRATCH
         if not self.confined:
             return Standing.TRACKED
         if _GIT_DIRECTORY.search(fold(path)):
