@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 from contextlib import ExitStack, closing
 
 import pytest
@@ -11,6 +12,7 @@ from pinfold.guard import journal, replacing, trash, trees, writing
 from pinfold.guard.call import Caller
 from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.guard.worktree import Worktree
+from pinfold.sandbox.namespaces import overlay
 from pinfold.store.directories import StateDirectories
 from support.server import wait_until
 
@@ -74,14 +76,24 @@ def test_a_tree_comes_and_goes_whole_and_both_can_be_undone(repo, call, sh, stat
     assert not call("undo").is_error and repo.tree() == start
 
 
+def test_removed_files_come_back_whether_or_not_they_fitted_in_memory(repo, call, sh, monkeypatch):
+    monkeypatch.setattr(overlay, "_MOST_IN_MEMORY", 2**17)
+    for number, size in enumerate((0, 1, 2**16 - 1, 2**16, 2**16, 2**16 + 1, 2**19)):
+        (repo.path / f"old/{number}.bin").write_bytes(random.Random(number).randbytes(size))
+    start = repo.tree()
+    assert not sh("rm -r old").is_error and not repo.exists("old")
+    assert not call("undo").is_error and repo.tree() == start
+
+
 def test_one_file_among_many_is_still_judged(repo, sh):
     start, fill = repo.tree(), "python -S fill.py made 210; python -S -c"
-    for code, act in {
-        "secret_path": "open('made/2/z.pem', 'w')",
-        "protected_path": "open('made/2/lefthook.yml', 'w')",
-        "effect_too_high": "import os; os.chmod('made/2/98.txt', 0o4755)",
-        "secret_content": "open('made/2/98.txt', 'w').write('ghp' + '_' + 'aB3dE6gH9jK2' * 3)",
-    }.items():
+    for code, act in [
+        ("secret_path", "open('made/2/z.pem', 'w')"),
+        ("protected_path", "open('made/2/lefthook.yml', 'w')"),
+        ("effect_too_high", "import os; os.chmod('made/2/98.txt', 0o4755)"),
+        ("secret_content", "open('made/2/98.txt', 'w').write('ghp' + '_' + 'aB3dE6gH9jK2' * 3)"),
+        ("secret_content", "open('made/2/ghp' + '_' + 'aB3dE6gH9jK2' * 3, 'w')"),
+    ]:
         assert sh(f'{fill} "{act}"').facts.get("code") == code
         assert repo.tree() == start
 

@@ -164,7 +164,7 @@ class Journal:
         for tree in trees.values():
             if tree.top.before or self._root.entry(tree.top.path, digest=False, exact=tree.top.path in renamed):
                 for change in tree.inner():
-                    if change.path in guarded and not _looks_untouched(change.before):
+                    if change.path in guarded and not _looks_untouched(self._root.path, change):
                         self._require_unchanged(change, exact=False)
 
     def _require_unchanged(self, change: Change, exact: bool) -> None:
@@ -214,12 +214,12 @@ class Journal:
         return Change(change.path, now, before) if ours else Change(recovered_name(change.path), None, before)
 
 
-def _looks_untouched(entry: Entry | None) -> bool:
+def _looks_untouched(root: str, change: Change) -> bool:
     """For what a tree holds. Its directories are looked at when it is moved."""
-    if not (entry and isinstance(entry.source, str)):
+    if not ((entry := change.before) and entry.digest):
         return entry is not None and entry.listing is not None
     try:
-        now = os.lstat(entry.source)
+        now = os.lstat(f"{root}/{change.path}")
     except OSError:
         return False
     return (now.st_size, now.st_mtime_ns, now.st_mode & 0o7777) == (entry.size, entry.mtime_ns, entry.mode)

@@ -17,6 +17,8 @@ from pinfold.secrets.scanning import decide_additions, has_findings, scan_entry
 from pinfold.secrets.values import SHORTEST, Secrets, SecretValues
 
 _FRESH_S = 0.005
+_NAMES_AT_ONCE = 200
+"""A pattern runs only on a text that has its anchor, so one likely name must not cost a search of all."""
 
 
 @cache
@@ -87,9 +89,11 @@ class Credentials:
 
 def decide_names(changes: Sequence[Change], search: Search) -> Decision:
     """The names of files, branches and tags are text too."""
-    if found := search("\n".join(change.path for change in changes if not change.before)):
-        reason = f"this would add a credential ({found[0].what}) in the name of a file or a ref"
-        return deny(Effect.OBSERVE, Code.SECRET_CONTENT, reason, "no credential enters the repo", "choose another name")
+    for start in range(0, len(changes), _NAMES_AT_ONCE):
+        if found := search("\n".join([it.path for it in changes[start : start + _NAMES_AT_ONCE] if not it.before])):
+            reason = f"this would add a credential ({found[0].what}) in the name of a file or a ref"
+            rule, hint = "no credential enters the repo", "choose another name"
+            return deny(Effect.OBSERVE, Code.SECRET_CONTENT, reason, rule, hint)
     return allow(Effect.OBSERVE)
 
 

@@ -24,7 +24,12 @@ _LONGEST_PATH = 4096
 
 
 def is_instruction_file(directory: str, name: str) -> bool:
-    return name.lower() in _NAMES or ("." in directory and bool(_RULE_DIRECTORY.search(directory.lower())))
+    return name.lower() in _NAMES or ("." in directory and _holds_rules(directory))
+
+
+@lru_cache(maxsize=16)  # an install asks for each file of each directory
+def _holds_rules(directory: str) -> bool:
+    return bool(_RULE_DIRECTORY.search(directory.lower()))
 
 
 def imports_in(content: bytes) -> frozenset[str]:

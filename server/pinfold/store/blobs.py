@@ -131,18 +131,15 @@ class Blobs:
             for digest, source in sources:
                 try:
                     # A file of its own is read before any pack, so it must be whole.
-                    if os.access(digest, os.F_OK, dir_fd=directory):
+                    if digest in own_files:
                         self.renew(digest) or self.save(source)
                     elif len(content := read_source(source, LARGEST_PACKED + 1)) <= LARGEST_PACKED:
                         yield content
                 except FileNotFoundError:
                     continue
 
-        directory = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            write_pack(_packs_beside(self.directory), contents())
-        finally:
-            os.close(directory)
+        own_files = set(os.listdir(self.directory))  # to look up a name that is missing costs ten times as much
+        write_pack(_packs_beside(self.directory), contents())
 
     def remove(self, digest: str) -> None:
         with suppress(FileNotFoundError):

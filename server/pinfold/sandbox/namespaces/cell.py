@@ -120,6 +120,7 @@ class NamespacesCell:
         self.stop()
         if self._index:
             self._index.close()
+        self._final = None  # a job keeps its cell, and a large change set takes many megabytes
         self._owner.retire(self)
 
     def check_secrets(self) -> None:

@@ -1,17 +1,22 @@
 """Turning upperdirs into a change set, by comparing them with the live tree."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from pinfold.guard.changes import Change, Entry, Kind, Listing, is_git_object
+from pinfold.guard.changes import Change, Entry, Kind, Listing, is_any_git_data, is_git_object
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.paths import PathRules
 from pinfold.sandbox.namespaces.upper import Item, UpperLayer, strip_xattrs
 from pinfold.sandbox.places import unshare_content
 from pinfold.store.blobs import digest_of, digest_of_open
+
+_LARGEST_IN_MEMORY, _MOST_IN_MEMORY = 2**16, 2**22
+"""Bytes of one removed file, and of all, that are kept from digesting until they are saved for undo."""
+_FILE = Kind.FILE  # an enum's members are slow to look up
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +38,10 @@ class Comparison:
 
     def __init__(self, paths: PathRules, started_ns: int, rename_targets: Callable[[], Mapping[str, bool]]) -> None:
         self._paths, self._started_ns, self._ask_rename_targets = paths, started_ns, rename_targets
-        self._scratch_is_whole = all(glob.include for glob in paths.policy.scratch.globs)
         self._changes: list[Change] = []
         self._with_xattrs: list[tuple[str, list[str]]] = []
         self._hard_links: dict[int, list[tuple[str, bool]]] = {}
-        self._size = 0
+        self._size = self._in_memory = 0
         self._git_directory = ""
 
     def add(self, layer: UpperLayer, live: str, prefix: str) -> None:
@@ -80,7 +84,7 @@ class Comparison:
     ) -> None:
         was_directory = old is not None and stat.S_ISDIR(old.st_mode)
         was_deleted = not was_directory and (parent.was_deleted or self._is_recent(parent.status)) and _copied(item)
-        before = _before(live, old, not parent.is_scratch)
+        before = old and _before(live, old, not parent.is_scratch)
         directory = _Directory(
             f"{path}/",
             live,
@@ -101,15 +105,15 @@ class Comparison:
         is_scratch = self._is_scratch(path, directory.is_scratch)
         digested = not (is_scratch or is_git_object(path))
         after = self._after(item, digested)
-        before = _before(live, old, digested)
+        before = old and _before(live, old, digested)
         if old and before == after and self._is_unchanged(item, path, live, old, digested):
             return
         if old and stat.S_ISDIR(old.st_mode):
             self._removed_beneath(f"{path}/", live, directory.is_scratch)
-        xattrs = item.xattrs() if after.kind is Kind.FILE else []
+        xattrs = item.xattrs() if after.kind is _FILE else []
         if xattrs:
             self._with_xattrs.append((item.source, xattrs))
-        if after.kind is Kind.FILE and item.status.st_nlink > 1:
+        if after.kind is _FILE and item.status.st_nlink > 1:
             self._hard_links.setdefault(item.status.st_ino, []).append((item.source, is_scratch))
         if old:
             raced = self._is_raced(live, old, digested)
@@ -179,17 +183,15 @@ class Comparison:
 
     def _removed_file(self, directory: int, name: str, prefix: str, live: str, in_scratch: bool) -> bool:
         """`_removed`, with few syscalls, for the bulk of what is ever removed. False if it is no longer a file."""
-        path = prefix + name
+        path, digest, content = prefix + name, "", b""
         if in_scratch or self._paths.is_scratch(path) or is_git_object(path):
-            digest, old = "", os.lstat(name, dir_fd=directory)
+            old = os.lstat(name, dir_fd=directory)
         else:
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
-            try:
-                digest, old = digest_of_open(descriptor), os.fstat(descriptor)  # in this order: see `_is_raced`
-            finally:
-                os.close(descriptor)
+            digest, content, old = _read(directory, name)
         if is_file := stat.S_ISREG(old.st_mode):
-            before = _file(old, digest, f"{live}/{name}")
+            self._in_memory += len(content)
+            is_kept = content and self._in_memory <= _MOST_IN_MEMORY and not is_any_git_data(path)  # git takes paths
+            before = _file(old, digest, content if is_kept else f"{live}/{name}")
             self._changes.append(Change(path, before, None, old.st_ctime_ns > self._started_ns))
         return is_file
 
@@ -198,7 +200,8 @@ class Comparison:
 
     def _holds_only_scratch(self, directory: str, in_scratch: bool) -> bool:
         """Asked once a directory, this spares matching each of the thousands of files in it."""
-        return in_scratch or (self._scratch_is_whole and self._paths.is_scratch(directory, directory=True))
+        has_holes = self._paths.policy.scratch.has_exceptions
+        return in_scratch or (not has_holes and self._paths.is_scratch(directory, directory=True))
 
     def _after(self, item: Item, digested: bool) -> Entry:
         if not stat.S_ISREG(item.mode):
@@ -209,17 +212,30 @@ class Comparison:
             reason = f"the command left more than {limit} bytes in the repo"
             raise Refusal(Code.TOO_LARGE, reason, rule="limits.written_bytes", hint="the owner can raise the limit")
         digest = _digest(item) if digested else ""
-        return Entry(Kind.FILE, stat.S_IMODE(item.mode), digest, "", size, item.status.st_mtime_ns, item.source)
+        return Entry(_FILE, stat.S_IMODE(item.mode), digest, "", size, item.status.st_mtime_ns, item.source)
 
 
-def _before(live: str, old: os.stat_result | None, digested: bool) -> Entry | None:
-    if old is None or not stat.S_ISREG(old.st_mode):
-        return old and _other_entry(old.st_mode, lambda: os.readlink(live))
+def _before(live: str, old: os.stat_result, digested: bool) -> Entry:
+    if not stat.S_ISREG(old.st_mode):
+        return _other_entry(old.st_mode, lambda: os.readlink(live))
     return _file(old, digest_of(live) if digested else "", live)
 
 
-def _file(status: os.stat_result, digest: str, source: str) -> Entry:
-    return Entry(Kind.FILE, stat.S_IMODE(status.st_mode), digest, "", status.st_size, status.st_mtime_ns, source)
+def _file(status: os.stat_result, digest: str, source: str | bytes) -> Entry:
+    return Entry(_FILE, stat.S_IMODE(status.st_mode), digest, "", status.st_size, status.st_mtime_ns, source)
+
+
+def _read(directory: int, name: str) -> tuple[str, bytes, os.stat_result]:
+    """A file's digest, its content if it is small, and its status after that was read: see `_is_raced`."""
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        content, status = os.read(descriptor, _LARGEST_IN_MEMORY), os.fstat(descriptor)
+        if len(content) == status.st_size:
+            return hashlib.sha256(content).hexdigest(), content, status
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return digest_of_open(descriptor), b"", os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _other_entry(mode: int, target: Callable[[], str]) -> Entry:
