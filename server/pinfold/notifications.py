@@ -4,7 +4,6 @@ A call only adds a line to a list, and a thread sends what has gathered. The pau
 keeps coming, so an agent in a loop can't flood a phone. A message is plain text, with no link, token or id.
 """
 
-import logging
 import os
 import threading
 import time
@@ -16,12 +15,12 @@ from pinfold.guard.approvals import headline
 from pinfold.guard.call import Call
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.result import Result, one_line
+from pinfold.logs import logger
 from pinfold.review.context import ReviewContext
 from pinfold.review.standing import code_standing, plan_standing
 from pinfold.review.verdicts import State
 from pinfold.store.addresses import read_addresses
 
-_log = logging.getLogger("pinfold")
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 300.0
 _WAIT_AT_EXIT_S = 5.0
 _MOST_LINES, _LONGEST_LINE = 8, 200
@@ -64,7 +63,7 @@ class Notifier:
         try:
             lines = [_line(call, text) for text in self._news(call, result)] if read_addresses() else []
         except (Refusal, OSError, ValueError) as error:
-            return _log.warning("no notification was sent: %s", error)
+            return logger().warning("no notification was sent: %s", error)
         with self._lock:
             self._lines |= dict.fromkeys(lines)
             if self._lines and not self._thread:
@@ -122,9 +121,11 @@ class Notifier:
         try:
             for address in read_addresses():
                 if not send(address, title, body):
-                    _log.warning("a notification to %s failed; try `pinfold notify test`", shown(address))
+                    logger().warning("a notification to %s failed; try `pinfold notify test`", shown(address))
         except Exception as error:  # a plugin's bug must not end the thread
-            _log.warning("no notification was sent: %s", error if isinstance(error, Refusal) else type(error).__name__)
+            logger().warning(
+                "no notification was sent: %s", error if isinstance(error, Refusal) else type(error).__name__
+            )
 
 
 def _line(call: Call, text: str) -> str:

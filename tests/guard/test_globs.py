@@ -83,7 +83,9 @@ def test_a_needle_rules_out_no_match(kind):
             if glob.regex.search(subject := (fold(path) if patterns.folded else path) + "/"):
                 matched += bool(glob.needle)
                 assert glob.needle in subject, pattern
-    assert matched > 100
+            for name in (path.upper(), path, f"{path}. ", "\u200c".join(path)):
+                assert "/" in name or not patterns.match(name) or patterns.may_match_among(["z", name]), pattern
+    assert matched > 100 and not kind(["*.pem"]).may_match_among(["a.py", "em"])
 
 
 def test_the_matcher_agrees_with_git(repo):

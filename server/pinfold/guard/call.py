@@ -5,7 +5,6 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -19,6 +18,8 @@ from pinfold.guard.result import Result
 from pinfold.guard.worktree import Worktree
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from pinfold.guard.judge import GitInspector, Judgement
 
 
@@ -92,7 +93,9 @@ class Principal:
         return known[2]
 
 
-def _nobody_answers(message: str, schema: dict[str, Any]) -> Future[dict[str, Any]]:
+def _nobody_answers(message: str, schema: dict[str, Any]) -> "Future[dict[str, Any]]":
+    from concurrent.futures import Future  # slow to import
+
     answer: Future[dict[str, Any]] = Future()
     answer.set_result({"action": "cancel"})
     return answer
@@ -109,7 +112,7 @@ class Caller:
     """The owner makes an agent's call for it. It gets the agent's rights, but not the messages that wait for it."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     progress: Callable[..., None] = lambda message, done=None, total=None: None
-    ask: Callable[[str, dict[str, Any]], Future[dict[str, Any]]] = _nobody_answers
+    ask: Callable[[str, dict[str, Any]], "Future[dict[str, Any]]"] = _nobody_answers
     """Puts another server's question and form to a person. The answer approves nothing."""
     acts_itself: bool = False
     """The tool is a client's own, though one of Pinfold's may have its name."""

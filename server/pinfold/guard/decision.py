@@ -1,12 +1,13 @@
 """A decision is data: the effect level, what was decided, by which rule, and what to do about it."""
 
 import errno
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from pinfold.logs import logger
 
 
 class Effect(IntEnum):
@@ -169,6 +170,6 @@ def refusal_for(error: Exception) -> Refusal:
         where = f" at `{error.filename}`" if isinstance(error.filename, str) else ""
         reason = f"{str(error.strerror or error).lower()}{where}"
         return Refusal(Code.IO_ERROR, reason, hint=_HINTS.get(error.errno or 0, ""))
-    logging.getLogger("pinfold").error("a call failed unexpectedly", exc_info=error)
+    logger().error("a call failed unexpectedly", exc_info=error)
     reason = f"Pinfold failed with {type(error).__name__}"
     return Refusal(Code.IO_ERROR, reason, hint="this is a bug in Pinfold; the server's stderr has the details")

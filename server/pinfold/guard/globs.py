@@ -70,6 +70,12 @@ class PathSet:
         last = next(glob for glob in reversed(self.globs) if glob.needle in subject and glob.regex.search(subject))
         return last.text if last.include else None
 
+    def may_match_among(self, names: Iterable[str]) -> bool:
+        """False only if it matches none of these names. Far quicker than asking for each."""
+        text = "/".join(names)
+        text = text.lower() if self.folded and text.isascii() else text
+        return not text.isascii() or any(glob.needle in text for glob in self.globs)
+
     @classmethod
     @lru_cache(maxsize=4096)
     def _glob(cls, text: str, folded: bool) -> Glob:

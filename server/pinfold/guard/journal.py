@@ -2,7 +2,6 @@
 
 import errno
 import json
-import logging
 import os
 import threading
 import time
@@ -20,13 +19,13 @@ from pinfold.guard.root import Root, twins
 from pinfold.guard.trash import Trash
 from pinfold.guard.trees import Tree, split_trees
 from pinfold.guard.writing import must_go, remove_staged, write_changes
+from pinfold.logs import logger
 from pinfold.store.blobs import LARGEST_PACKED, BlobPath, Blobs
 from pinfold.store.change_sets import ChangeSets, Latest
 from pinfold.store.directories import StateDirectories
 from pinfold.store.locks import is_free, locked
 from pinfold.store.receipts import Receipts
 
-_log = logging.getLogger("pinfold")
 _DAY_S = 86_400
 _ROLL_BACK_TRIES = 5
 _PRUNINGS_PER_BUDGET = 8
@@ -196,7 +195,7 @@ class Journal:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             # Someone has since removed or locked a directory. Trying for ever would block every later edit.
-            _log.warning("a change that was cut short can't be rolled back whole: %s", error)
+            logger().warning("a change that was cut short can't be rolled back whole: %s", error)
             self._sets.finish(set_id)
         self._latest = self._sets.latest()
 
@@ -209,7 +208,7 @@ class Journal:
         if now == before or not (ours or displaced):
             return None
         if before and before.digest and not self._blobs.has(before.digest):
-            _log.warning("%r can't be rolled back: its saved copy is missing or damaged", change.path)
+            logger().warning("%r can't be rolled back: its saved copy is missing or damaged", change.path)
             return None
         return Change(change.path, now, before) if ours else Change(recovered_name(change.path), None, before)
 

@@ -7,7 +7,6 @@ recovered/*/     what was written into a directory after it had left the repo
 """
 
 import fcntl
-import logging
 import os
 import shutil
 import stat
@@ -19,8 +18,8 @@ from itertools import count
 from pinfold.guard import replacing
 from pinfold.guard.root import Root, names_in
 from pinfold.guard.trees import Tree
+from pinfold.logs import logger
 
-_log = logging.getLogger("pinfold")
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FROM, _WORK = ".from", "-work"
 _ANSWER_FIRST_S = 0.05
@@ -143,6 +142,6 @@ def _delete_all_but_late(place: str, keep_at: str) -> None:
             if min(status.st_mtime_ns, status.st_ctime_ns) >= taken_ns:
                 os.makedirs(kept := keep_at + parent.removeprefix(place), exist_ok=True)
                 os.rename(name, kept := f"{kept}/{name}", src_dir_fd=directory)
-                _log.warning("a file was saved into a directory that had just been removed; it is now %r", kept)
+                logger().warning("a file was saved into a directory that had just been removed; it is now %r", kept)
             else:
                 os.unlink(name, dir_fd=directory)

@@ -4,7 +4,6 @@
 item's texts are masked, but they are the agent's, so whoever shows them must escape them.
 """
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +18,7 @@ from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.policy.compose import Narrowing
 from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.guard.result import Result, fenced, join_lines
+from pinfold.logs import logger
 from pinfold.owner import patches
 from pinfold.owner.patches import FileDiff
 from pinfold.owner.queue import Queue
@@ -79,7 +79,7 @@ def everywhere(also: Iterable[str] = ()) -> list[Item]:
         try:
             items += waiting(root) if os.path.isdir(root) else []
         except Refusal as refusal:
-            logging.getLogger("pinfold").warning("the inbox of %s can't be read: %s", root, refusal.reason)
+            logger().warning("the inbox of %s can't be read: %s", root, refusal.reason)
     return items
 
 

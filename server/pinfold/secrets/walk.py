@@ -111,8 +111,9 @@ class SecretWalk:
             entries = self._list(path, suspect)
             for name in self._directories[path].names - entries.keys():
                 self._forget(join(path, name))
+            may_match = self._last_parts.may_match_among(entries)
             for name, is_directory in entries.items():
-                below = self._classify(path, name, is_directory)
+                below = self._classify(path, name, is_directory, may_match)
                 child = join(path, name) if below is not None else ""
                 if below is not None and child not in self._directories:
                     waiting.append((child, below))
@@ -144,12 +145,12 @@ class SecretWalk:
             del self._unwatched[path]
         return entries
 
-    def _classify(self, parent: str, name: str, is_directory: bool) -> bool | None:
+    def _classify(self, parent: str, name: str, is_directory: bool, may_match: bool = True) -> bool | None:
         """Record one name. For a directory to walk, return whether it is suspect."""
         holder = self._directories[parent]
         if not is_directory and is_instruction_file(parent, name):
             self.instruction_files.add(join(parent, name))
-        suspect = holder.suspect or self._last_parts.match(name) is not None
+        suspect = holder.suspect or (may_match and self._last_parts.match(name) is not None)
         if name == ".git" or not (is_directory or suspect or name in holder.names):
             return None
         path, paths = join(parent, name), self._paths

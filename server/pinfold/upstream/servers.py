@@ -1,6 +1,5 @@
 """One connection's other servers: which tools they publish, and when each starts and stops."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from pinfold.guard.policy.loading import trust_of
 from pinfold.guard.policy.schema import Server
 from pinfold.guard.registry import Tool
 from pinfold.guard.result import Result, one_line
+from pinfold.logs import logger
 from pinfold.tools.shell.jobs import Jobs
 from pinfold.upstream.pins import Definitions, Pin
 from pinfold.upstream.tokens import without_tokens
@@ -160,7 +160,7 @@ class Upstream:
             tools, warnings = tools_of(self._name, self._server, accepted, self._forward)
             self._tools = (accepted, tools)
             for warning in warnings:
-                logging.getLogger("pinfold").warning("%s", one_line(warning))
+                logger().warning("%s", one_line(warning))
         return self._tools[1]
 
     def warnings(self) -> list[str]:

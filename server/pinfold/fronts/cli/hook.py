@@ -55,7 +55,7 @@ def command(client: str, root: str, choice: PolicyChoice, within: float) -> None
         if answer := Hooks(connection, client, in_server=False).answer(payload):
             click.echo(json.dumps(answer))
     except Exception as error:
-        _block(Result.of_error(error).text)
+        _block(error)
     deadline.cancel()
     signal.alarm(0)
 
@@ -69,8 +69,8 @@ def _event() -> object:
         raise malformed(f"is no JSON: {error}") from None
 
 
-def _block(reason: str) -> NoReturn:
+def _block(cause: str | Exception) -> NoReturn:
     try:
-        click.echo(printable(reason), err=True)
+        click.echo(printable(cause if isinstance(cause, str) else Result.of_error(cause).text), err=True)
     finally:
         os._exit(_BLOCKS)

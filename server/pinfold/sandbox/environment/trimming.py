@@ -5,7 +5,6 @@ and entries are only moved out under the exclusive one: nothing is taken from a 
 """
 
 import fcntl
-import logging
 import os
 import stat
 import threading
@@ -15,9 +14,9 @@ from contextlib import contextmanager, suppress
 
 from pinfold.guard.policy.schema import Limits
 from pinfold.launcher.removal import remove_tree
+from pinfold.logs import logger
 from pinfold.sandbox.environment.homes import Homes
 
-_log = logging.getLogger("pinfold")
 _REST_PER_MEASURING = 100
 _LEAST_REST_S = 1.0
 _HOLDS_MANY_TOOLS = (".cache", ".config", ".local", ".local/share", ".local/state", "Library", "Library/Caches")
@@ -61,7 +60,7 @@ class Trimmer:
                 for number, path in enumerate(excess):
                     with suppress(OSError):
                         _move(path, f"{trash}/{number}")
-                        _log.info("removed %r, to stay within limits.home_bytes and limits.cache_bytes", path)
+                        logger().info("removed %r, to stay within limits.home_bytes and limits.cache_bytes", path)
                 os.utime(self._homes.settings)  # every server then puts its symlinks back in the home
             threading.Thread(target=remove_tree, args=(trash,), name="trash", daemon=True).start()
 
