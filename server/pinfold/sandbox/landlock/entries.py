@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -72,8 +73,6 @@ class Entries:
             return {**calls} if self.secrets or self.redirects else {}
         changes: dict[str, Callable[[Request], int]] = {
             "truncate": lambda call: self._truncate(call, *call.args[:2]),
-            "mkdir": lambda call: self._make_directory(call, here, *call.args[:2]),
-            "mkdirat": lambda call: self._make_directory(call, *call.args[:3]),
             "mknod": lambda call: self._make_node(call, here, *call.args[:2]),
             "mknodat": lambda call: self._make_node(call, *call.args[:3]),
             "unlink": lambda call: self._remove(call, here, call.args[0], 0),
@@ -88,6 +87,8 @@ class Entries:
             "renameat2": lambda call: self._rename(call, *call.args[:5]),
         }
         calls["creat"] = lambda call: self._open(call, here, call.args[0], create, call.args[1])
+        calls["mkdir"] = lambda call: self._make_directory(call, here, *call.args[:2])
+        calls["mkdirat"] = lambda call: self._make_directory(call, *call.args[:3])
         calls |= {name: partial(self._in_turn, act, name.startswith("rename")) for name, act in changes.items()}
         return {**calls}
 
@@ -169,8 +170,13 @@ class Entries:
         return 0
 
     def _make_directory(self, call: Request, start: int, address: int, mode: int) -> int:
-        writes, place = self._free_place(call, start, address)
-        writes.make_directory(place, without_umask(call, mode))
+        # npm asks for the directories above each file, and all but a few are there.
+        with suppress(OSError):
+            if not self.spell and (given := call.text(address)) and os.access(f"{call.spell(start, given)}/", os.F_OK):
+                return -errno.EEXIST
+        with self.ledger.turn():
+            writes, place = self._free_place(call, start, address)
+            writes.make_directory(place, without_umask(call, mode))
         return 0
 
     def _make_node(self, call: Request, start: int, address: int, mode: int) -> int:
