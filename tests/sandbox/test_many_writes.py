@@ -119,6 +119,27 @@ for number, mask in enumerate([0o022, 0o077, 0, 0o027] * 5):
     assert (ran.status, ran.output) == (0, unconfined(python(code), control).output)
 
 
+def test_making_a_directory_fails_as_the_kernel_would_have_it(box, repo):
+    (repo.path / "dangling").symlink_to("none")
+    (repo.path / "linked").symlink_to("src")
+    code = """
+import os
+for path in "src", "src/", "src/.", "src/..", "", "/", "README.md", "README.md/a", "dangling", "linked", "none/a":
+    try: os.mkdir(path)
+    except OSError as error: print(error.errno)
+"""
+    ran = box.run(python(code))
+    assert ran.output == unconfined(python(code), repo.path).output and len(ran.output.split()) == 11
+
+
+def test_the_copies_that_stand_for_hard_links_count_as_written(box, repo):
+    box.policy("[limits]\nwritten_bytes = 2500000")
+    repo.write("src/large", "x" * 1_000_000)
+    code = "import os\nfor number in range(5): os.link('src/large', f'src/{number}')"
+    ran = box.run(python(code))
+    assert list(ran.changes) == ["src/0", "src/1"] and os.strerror(errno.EDQUOT) in ran.output
+
+
 def test_only_a_mode_that_is_set_already_passes_unchecked(box, repo):
     repo.write(".envrc", "", 0o644)
     code = """

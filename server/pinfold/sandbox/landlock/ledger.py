@@ -107,6 +107,7 @@ class Ledger:
         self._linked: set[int] = set()
         self._shared: int | None = None
         self._numbers = count()
+        self._copied = 0
         self._ended = False
 
     def turn(self, *, moves: bool = False) -> _Turn:
@@ -141,6 +142,12 @@ class Ledger:
             above = as_stored(self.tree.root, path if status else _parent(path))
             path = above if status else f"{above}/{name}".lstrip("/")
         return Place(directory, path.rpartition("/")[2], status, path)
+
+    def count_written(self, size: int) -> None:
+        """For a copy that we make, which no count of the program's own writes includes."""
+        if self._copied + size > self.most_written:
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+        self._copied += size
 
     def has(self, path: str) -> bool:
         return self.log is not None and path in self.log.steps

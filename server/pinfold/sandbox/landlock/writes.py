@@ -103,11 +103,13 @@ class Writes:
 
     def link(self, old: Place, new: Place) -> None:
         """A second name would be a way to change a file unlogged, so it is a copy, but in scratch and for objects."""
-        if not old.is_file:
+        if not (old.status and old.is_file):
             raise fail(errno.EPERM)
         _require(self.permits.may_change(old) or self.permits.may_renew(old.path))
         self._put(new, Act.KEEP)
         is_harmless = all(is_any_git_object(it.path) for it in (old, new)) or all(map(self._is_scratch, (old, new)))
+        if not is_harmless:
+            self.ledger.count_written(old.status.st_size)
         duplicate(old.name, old.directory, new.name, new.directory, link=is_harmless)
         self.ledger.did(new.path, State.at(new.directory, new.name))
 
