@@ -9,6 +9,7 @@ from pinfold.guard.decision import Refusal
 from pinfold.guard.gate import Gate
 from pinfold.guard.paths import PathRules
 from pinfold.guard.policy.compose import Source, parse_source
+from pinfold.guard.policy.layers import Policy
 from pinfold.guard.policy.loading import Policies, PolicyChoice, profiles
 from pinfold.guard.registry import Registry
 from pinfold.notifications import Notifier
@@ -70,10 +71,10 @@ class Connection:
         self.jobs.close()
         self._notifier.close()
 
-    def _watch_for_a_browser(self, job: Job) -> None:
+    def _watch_for_a_browser(self, job: Job, policy: Policy) -> None:
         from pinfold.review.review_tools import watch_for_a_browser
 
-        watch_for_a_browser(self.review, self.rules, job)
+        watch_for_a_browser(self.review, policy, job)
 
 
 @contextmanager

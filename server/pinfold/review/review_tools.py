@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -10,7 +9,7 @@ from pinfold.guard.actions import Bookkeeping
 from pinfold.guard.call import Call, Step
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.models import Field, Validator
-from pinfold.guard.paths import PathRules
+from pinfold.guard.policy.layers import Policy
 from pinfold.guard.policy.schema import Lane, Severity
 from pinfold.guard.result import Result, fenced, join_lines, listing
 from pinfold.review import briefs
@@ -219,11 +218,10 @@ def _taken_up(context: ReviewContext, call: Call, given: ReviewArguments) -> tup
     return given, asked if asked and asked.kind == given.kind else None
 
 
-def watch_for_a_browser(context: ReviewContext, rules: Callable[[], PathRules], job: Job) -> None:
+def watch_for_a_browser(context: ReviewContext, policy: Policy, job: Job) -> None:
     """For each command as it starts. The review may have been started on another server, as `pinfold run` does."""
-    with suppress(Refusal):
-        policy = rules().policy
-        if lanes := {name for name, lane in policy.review.lane.items() if lane.browser}:
+    if lanes := {name for name, lane in policy.review.lane.items() if lane.browser}:
+        with suppress(Refusal):
             waiting = {review.lane for review in context.reviews.waiting(current_ledger(context))}
             context.screenshots.watch(job, in_review=policy.role == "reviewer" or bool(waiting & lanes))
 

@@ -65,7 +65,7 @@ class Screen:
     def _page(self, text: str) -> Result:
         workspace, job = self._workspace, LongText(Output(lambda: self._workspace.context.runtime))
         job.output.append(without_tokens(self._server, text).encode(errors="backslashreplace"))
-        self._jobs.add(job, self._call.policy.limits)
+        self._jobs.add(job, self._call.policy)
         self._jobs.has_room_for_output(max(self._call.policy.limits.stored_output_bytes, job.output.size))
         result = Reports(workspace, self._jobs).final(self._call, job, 0)
         if "job" not in result.facts:

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, Protocol
 from weakref import WeakSet
 
 from pinfold.guard.decision import Code, Refusal
-from pinfold.guard.policy.schema import Limits
+from pinfold.guard.policy.layers import Policy
 from pinfold.guard.result import Result
 from pinfold.sandbox.cell import Cell
 from pinfold.tools.shell.terminal import Terminal
@@ -183,27 +183,27 @@ class Jobs:
         self._jobs: dict[int, Job] = {}
         self.news: deque[Callable[[], list[str]]] = deque(maxlen=_FINISHED_KEPT)
         """For each background job, what gives the notes that the agent has not had yet."""
-        self.on_start: Callable[[Job], None] = lambda _: None
+        self.on_start: Callable[[Job, Policy], None] = lambda job, policy: None
         self._reported: WeakSet[Job] = WeakSet()
         self._count = 0
         self._closed = False
         self._lock = threading.Lock()
 
-    def add(self, job: Job, limits: Limits | None) -> None:
-        """`limits` is None for a slow call, which runs already."""
+    def add(self, job: Job, policy: Policy | None) -> None:
+        """`policy` is None for a slow call, which runs already, and whose commands are jobs of their own."""
         with self._lock:
             running = [it.id for it in self._jobs.values() if not (it.done.is_set() or isinstance(it, SlowCall))]
             if self._closed:
                 raise Refusal(Code.IO_ERROR, "the server is shutting down")
-            if limits and len(running) >= limits.jobs and not job.done.is_set():
+            if policy and len(running) >= policy.limits.jobs and not job.done.is_set():
                 hint = f"wait with read_job, or end one with stop_job; running: {', '.join(map(str, running))}"
                 raise Refusal(Code.TOO_LARGE, f"{len(running)} commands are running", rule="limits.jobs", hint=hint)
             job.id = self._count = self._count + 1
             self._jobs[job.id] = job
             for old in self._finished()[:-_FINISHED_KEPT]:
                 self._forget(old)
-        if not job.done.is_set():
-            self.on_start(job)
+        if policy and not job.done.is_set():
+            self.on_start(job, policy)
 
     def get(self, number: int) -> Job:
         if job := self._jobs.get(number):

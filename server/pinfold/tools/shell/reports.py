@@ -86,7 +86,7 @@ class Reports:
             text, quoted = head, join_lines(text[len(head) :].lstrip("\n"), quoted)
         job = LongText(Output(lambda: self._workspace.context.runtime))
         job.output.append((quoted or "").encode(errors="backslashreplace"))
-        self._jobs.add(job, call.policy.limits)
+        self._jobs.add(job, call.policy)
         note = f"[{job.output.size:,} more bytes belong to this; read them all with read_job(job={job.id}, offset=0)]"
         return Result(join_lines(text, note)).with_facts(job=job.id, next={"job": job.id, "offset": 0})
 

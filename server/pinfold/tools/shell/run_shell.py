@@ -135,7 +135,7 @@ class RunShell(BuiltinTool[ShellArguments]):
         return replace(refused, cause=result.cause).with_facts(approval=result.facts.get("approval"))
 
     def _run(self, call: Call, command: "RunningCommand", effect: Effect, *, to_the_end: bool) -> Result:
-        self._jobs.add(command, call.policy.limits)
+        self._jobs.add(command, call.policy)
         command.start()
         wait_s = _BACKGROUND_START_S if command.background else call.policy.limits.wait_s
         if command.terminal:
