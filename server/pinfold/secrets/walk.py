@@ -60,7 +60,7 @@ class SecretWalk:
     def refresh(self, paths: PathRules, head_moved: bool) -> None:
         self._paths = paths
         try:
-            events = list(filter(self._matters, self._inotify.events()))
+            events = list(filter(self._matters, dict.fromkeys(self._inotify.events())))
         except EventsLost:
             events = []
             self._unwatched.update(dict.fromkeys(self._directories))
