@@ -15,7 +15,17 @@ _SLOT = re.compile(r"\{\{(\w+)\}\}")
 @cache
 def policy_data(name: str) -> dict[str, Any]:
     """The table in `policies/NAME.toml`."""
-    return tomllib.loads((POLICIES / f"{name}.toml").read_text("utf-8"))
+    return tomllib.loads(_policy_text(name))
+
+
+@cache
+def policy_headings(name: str) -> str:
+    """The lines of that file that name a table. Far quicker than parsing it."""
+    return "\n".join(line for line in _policy_text(name).splitlines() if line.startswith("["))
+
+
+def _policy_text(name: str) -> str:
+    return (POLICIES / f"{name}.toml").read_text("utf-8")
 
 
 def policy_names(directory: str) -> list[str]:

@@ -50,5 +50,12 @@ def test_every_rule_is_well_formed(family):
 
 
 def test_a_program_belongs_to_one_family():
-    names = Counter(name for family in FAMILIES for name in rating_context().catalogue.programs(family))
+    names = Counter(name for family in FAMILIES for name in rating_context().catalogue.programs(f"catalogue/{family}"))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_program_is_found_by_its_familys_headings(family):
+    catalogue = rating_context().catalogue
+    programs = catalogue.programs(f"catalogue/{family}")
+    assert [name for name, entry in programs.items() if catalogue.find(name)[1] is not entry] == []

@@ -32,6 +32,8 @@ def test_the_example_tool_works_and_is_guarded(repo):
 def test_the_example_entry_gets_its_verdicts(monkeypatch, request):
     entry, shipped = tomllib.loads(example("toml")), data.policy_data
     monkeypatch.setattr(data, "policy_data", lambda name: shipped(name) | (entry if name == "catalogue/text" else {}))
+    headings = data.policy_headings
+    monkeypatch.setattr(data, "policy_headings", lambda name: headings(name) + example("toml"))
     rating_context.cache_clear()
     request.addfinalizer(rating_context.cache_clear)
     verdicts = {Machine().verdict(command): [command] for (command,) in entry["frobnicate"]["examples"].values()}

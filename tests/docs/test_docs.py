@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pinfold.connection import connect, load_source
-from pinfold.fronts.cli import VERBS, pinfold
+from pinfold.fronts.cli.verbs import VERBS, pinfold
 from pinfold.guard.decision import Code
 from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.guard.policy.schema import Limits

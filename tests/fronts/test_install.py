@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from pinfold.fronts.cli import pinfold
+from pinfold.fronts.cli.verbs import pinfold
 from pinfold.fronts.install import windows
 from pinfold.fronts.install.clients import CLIENTS
 from pinfold.fronts.install.jsonc import JsonDocument

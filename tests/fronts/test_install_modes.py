@@ -8,8 +8,8 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
-from pinfold.fronts.cli import pinfold
 from pinfold.fronts.cli.checkup import _clients
+from pinfold.fronts.cli.verbs import pinfold
 from pinfold.fronts.install.hooks import HOOKS
 from support.repo import Repo
 

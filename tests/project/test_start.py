@@ -44,4 +44,6 @@ def test_a_decision_imports_nothing_slow(repo, words):
     event = {"hook_event_name": "PreToolUse", "session_id": "s", "cwd": str(repo.path), "tool_use_id": "1"}
     event |= {"tool_name": "Read", "tool_input": {"file_path": f"{repo.path}/a"}}
     modules = loaded(repo, RUN, *words, expect="allow", given=event)
-    assert modules & (SLOW | {"logging", "pinfold.review.review_tools", "pinfold.guard.gate"}) == {"pinfold.guard.gate"}
+    assert modules & (
+        SLOW | {"logging", "pinfold.guard.journal", "pinfold.review.review_tools", "pinfold.guard.gate"}
+    ) == {"pinfold.guard.gate"}

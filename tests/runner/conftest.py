@@ -10,7 +10,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from click.testing import CliRunner
 from mcp.shared.message import SessionMessage
 
-from pinfold.fronts.cli import pinfold
+from pinfold.fronts.cli.verbs import pinfold
 from support import zygote
 from support.chat_model import ChatModel
 from support.running import BROKEN, TASK

@@ -9,7 +9,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from pinfold.fronts.cli import pinfold
+from pinfold.fronts.cli.verbs import pinfold
 from support.chat_model import HANG, Http, call
 from support.running import BROKEN, FINISH, FIX, FIXED, READ, TASK
 from support.server import wait_until

@@ -110,7 +110,7 @@ with box_on(os.getcwd()) as box:
 
 @pytest.mark.slow
 def test_doctor_says_why_there_is_no_overlay(repo):
-    report = output_of(repo, STATE_ON_RAMFS, "from pinfold.fronts.cli import pinfold; pinfold(['doctor'])")
+    report = output_of(repo, STATE_ON_RAMFS, "from pinfold.fronts.cli.verbs import pinfold; pinfold(['doctor'])")
     assert "no overlay works in the state folder: a trial cell could not " in report and "FAIL" not in report
 
 

@@ -112,10 +112,10 @@ class Entry:
 
 
 class Catalogue:
-    def __init__(self, families: Sequence[str], load: Callable[[str], Table]) -> None:
-        """A program belongs to one family. They are searched in order, so the most used should come first."""
+    def __init__(self, families: Sequence[str], load: Callable[[str], Table], headings: Callable[[str], str]) -> None:
+        """A program belongs to one family, which is loaded only if the program's name stands in its `headings`."""
         self._families = families
-        self._load = load
+        self._load, self._headings = load, headings
         self._indexes: dict[str, dict[str, Entry]] = {}
         self.find = lru_cache(maxsize=4096)(self._find)
 
@@ -123,6 +123,8 @@ class Catalogue:
         """A program's name in the catalogue, where `python3.12` is `python`, and its entry."""
         versioned = _VERSIONED.fullmatch(name)
         for family in self._families:
+            if (versioned[1] if versioned else name) not in self._headings(family):
+                continue
             programs = self.programs(family)
             if name in programs:
                 return name, programs[name]

@@ -248,7 +248,7 @@ def _add_shell(step: Step, text: str, cwd: str | None, context: RatingContext, f
     for part in context.analyze(text, cwd, facts):
         context.check_time()
         if isinstance(part, Invocation):
-            call = replace(part, assigned={**step.call.assigned, **part.assigned}, beside_job=step.call.beside_job)
+            call = part._replace(assigned={**step.call.assigned, **part.assigned}, beside_job=step.call.beside_job)
             step.wrapped.append(_build(call, wrappers, context, facts))
         else:
             step.files.append(decide_path(part.path, Kind.WRITE if part.writes else Kind.READ, part.cwd, facts))

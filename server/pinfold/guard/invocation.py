@@ -1,8 +1,9 @@
 """What a command is about to do, and the ruling on it: the values that the shell and the rules exchange."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pinfold.guard.decision import Decision, Effect
@@ -23,14 +24,13 @@ class Unknown:
 Word = str | Unknown
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """One program with its arguments. Just before a spawn, nothing in it is unknown."""
 
     argv: tuple[Word, ...]
     cwd: str | None
     """Absolute, or None when it is not known yet."""
-    assigned: Mapping[str, Word | None] = field(default_factory=dict)
+    assigned: Mapping[str, Word | None] = MappingProxyType({})
     """What the command's own text changed in this program's environment. None means unset."""
     builtin: bool = False
     """The evaluator does the work itself (`echo`, `printf`, `pwd`): rules apply, but nothing is spawned."""

@@ -1,10 +1,11 @@
 """What the guard holds of one worktree. All of the worktree's connections share it."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from pinfold.guard.changes import Change
-from pinfold.guard.journal import Journal
 from pinfold.guard.policy.schema import Limits
 from pinfold.guard.root import Root
 from pinfold.store.approvals import Approvals
@@ -13,6 +14,9 @@ from pinfold.store.change_sets import ChangeSets
 from pinfold.store.database import Database
 from pinfold.store.directories import StateDirectories
 from pinfold.store.receipts import Receipts
+
+if TYPE_CHECKING:
+    from pinfold.guard.journal import Journal
 
 
 class Worktree:
@@ -26,8 +30,18 @@ class Worktree:
         self.receipts = Receipts(self.database)
         self.change_sets = ChangeSets(self.database, self.blobs)
         self.approvals = Approvals(self.database)
-        self.journal = Journal(self.root, self.directories, self.receipts, self.change_sets, self.blobs)
+        self._journal: Journal | None = None
+        self._making_journal = threading.Lock()
+
+    @property
+    def journal(self) -> "Journal":
         """For `commit` alone."""
+        with self._making_journal:
+            if self._journal is None:
+                from pinfold.guard.journal import Journal  # slow to import, and a decision writes nothing
+
+                self._journal = Journal(self.root, self.directories, self.receipts, self.change_sets, self.blobs)
+            return self._journal
 
     def lock(self) -> AbstractContextManager[None]:
         """Held by one thread of one server at a time, around reading a state and committing what follows from it."""
@@ -55,6 +69,7 @@ class Worktree:
                 pass
 
     def close(self) -> None:
-        self.journal.close()
+        if self._journal:
+            self._journal.close()
         self.database.close()
         self.root.close()

@@ -5,9 +5,8 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.filesystem import stamp
 from pinfold.guard.decision import Code, Refusal
@@ -20,8 +19,7 @@ Definitions = dict[str, Any]
 """`instructions`, and `tools` by name, as MCP spells them."""
 
 
-@dataclass(frozen=True)
-class Pinned:
+class Pinned(NamedTuple):
     tried: bool = False
     """Some connection has started the server, whatever came of it."""
     accepted: Definitions | None = None
@@ -60,7 +58,7 @@ class Pin:
     def note_tried(self) -> None:
         with self._locked() as pinned:
             if not pinned.tried:
-                self._write(replace(pinned, tried=True))
+                self._write(pinned._replace(tried=True))
 
     def holds(self, live: Definitions) -> bool:
         """Pin the first definitions. Others are kept for the owner, and stop the server even if it changes back."""
@@ -69,7 +67,7 @@ class Pin:
                 self._write(Pinned(True, live))
                 return True
             if live not in (pinned.accepted, pinned.changed):
-                self._write(replace(pinned, changed=live))
+                self._write(pinned._replace(changed=live))
             return live == pinned.accepted and pinned.changed is None
 
     def accept(self, shown: Definitions) -> None:
@@ -99,6 +97,6 @@ class Pin:
     def _write(self, pinned: Pinned) -> None:
         staged = self._path.with_suffix(".new")
         staged.touch(mode=0o600)
-        staged.write_text(json.dumps({"format": FORMAT, **asdict(pinned)}))
+        staged.write_text(json.dumps({"format": FORMAT, **pinned._asdict()}))
         staged.replace(self._path)
         self._known = None

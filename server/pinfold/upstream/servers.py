@@ -88,7 +88,7 @@ class Servers:
         if not (self._known or call.policy.servers):
             return
         with suppress(Refusal, OSError):
-            seen = [call.policy.digest, *(upstream.pin.read() for upstream in list(self._known.values()))]
+            seen: list[object] = [call.policy.digest, *(upstream.pin.read() for upstream in list(self._known.values()))]
             if seen != self._seen:
                 self._seen = seen
                 threading.Thread(target=self._follow_the_policy, name="servers", daemon=True).start()

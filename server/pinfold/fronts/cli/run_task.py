@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import anyio
 
@@ -161,7 +161,7 @@ def _server(request: Request, keys: Keys) -> Server:
         *(("allow", match) for match in narrowing.allow),
     ]
     server = Server.installed(*(f"--{name}={value}" for name, value in flags if value is not None))
-    return replace(server, argv=keys.withheld_from(server.argv))
+    return server._replace(argv=keys.withheld_from(server.argv))
 
 
 def _report(connection: Connection, outcome: Outcome, task_id: int, keys: Keys) -> Report:

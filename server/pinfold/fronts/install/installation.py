@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
@@ -75,7 +74,7 @@ class Installation:
         usual = dict([*client.flags, *([("--root", client.root)] if client.root else [])])
         named = {flag.partition("=")[0] for flag in kept}
         flags = [*(word for pair in usual.items() if pair[0] not in named for word in pair), *kept, *given]
-        wanted = client.form(replace(server, argv=(*server.argv[: len(server.argv) - len(server.flags)], *flags)))
+        wanted = client.form(server._replace(argv=(*server.argv[: len(server.argv) - len(server.flags)], *flags)))
         earlier_hooks = self._of_mode(Mode.HOOKS, ())
         with self._editing(client.file) as edit:
             if earlier is MISSING:

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pinfold.data import PACKAGE
 from pinfold.guard.paths import is_beneath
@@ -12,11 +12,10 @@ NAME = "pinfold"
 STATE_VARIABLES = ("PINFOLD_STATE_DIR", "XDG_STATE_HOME")
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(NamedTuple):
     argv: tuple[str, ...]
     """The program, `serve`, then its flags."""
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}  # noqa: RUF012  (never changed in place)
 
     @classmethod
     def installed(cls, *flags: str) -> "Server":
@@ -33,7 +32,7 @@ class Server:
         return self.argv[self.argv.index("serve") + 1 :] if "serve" in self.argv else ()
 
     def with_flags(self, *flags: str) -> "Server":
-        return replace(self, argv=(*self.argv, *flags))
+        return self._replace(argv=(*self.argv, *flags))
 
     def from_windows(self) -> "Server":
         """The same server, as a client outside WSL starts it."""

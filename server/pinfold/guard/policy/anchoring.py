@@ -6,7 +6,6 @@ All of it only narrows. A pattern that would grant more if it were read kindly i
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from pinfold.guard.globs import PathSet, Scope
 from pinfold.guard.policy.compose import Source
@@ -152,4 +151,4 @@ def _with_paths(file: PolicyFile, protect: list[str], secrets: list[str], **more
 
 
 def _edited(source: Source, edit: Callable[[PolicyFile], PolicyFile]) -> Source:
-    return replace(source, written=edit(source.written), full=edit(source.full))
+    return source._replace(written=edit(source.written), full=edit(source.full))

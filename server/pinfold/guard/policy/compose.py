@@ -4,7 +4,6 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
 from pydantic_core import ValidationError
@@ -28,14 +27,13 @@ from pinfold.guard.policy.schema import (
 _ADDED_LISTS = ("protect", "secrets", "scratch", "deny")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A policy file as written, and with its profile filled in."""
 
     name: str
     written: PolicyFile
     full: PolicyFile
-    tables: tuple[dict[str, Any], dict[str, Any]] = field(default=({}, {}), compare=False)
+    tables: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
     """The same two as plain data, for a file that extends this one."""
 
 

@@ -81,7 +81,7 @@ def check_examples(source_name: str, rules: Iterable[Rule]) -> None:
 @cache
 def rating_context() -> RatingContext:
     families = sorted(data.policy_names("catalogue"), key=lambda family: family not in _MOST_USED_FAMILIES)
-    catalogue = Catalogue(families, lambda family: data.policy_data(f"catalogue/{family}"))
+    catalogue = Catalogue([f"catalogue/{family}" for family in families], data.policy_data, data.policy_headings)
     return RatingContext(catalogue, EnvironmentVariables(data.policy_data("variables")), _analyze_text)
 
 
