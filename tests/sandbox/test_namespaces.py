@@ -226,6 +226,18 @@ def test_the_layout_recreates_links_and_lets_the_deepest_path_decide(tmp_path):
     assert not any(place.startswith("/proc") or place == "/" for place, _, _ in mounts)
 
 
+def test_a_link_to_a_file_is_the_owners_own_and_cannot_be_changed(box, home):
+    """With a new inode in each sandbox, uv would ask the Python behind it anew for every command."""
+    (home / "python3.11").write_text("program")
+    (link := home / "python3").symlink_to("python3.11")
+    before = link.lstat()
+    box.policy(f'[environment]\nread = ["{link}"]')
+    assert box.run(f"cat {link}; stat -c ' %d %i' {link}").output == f"program {before.st_dev} {before.st_ino}\n"
+    for command in ("touch -h -d @1", "rm", "ln -sf elsewhere"):
+        assert box.run(f"{command} {link}").status != 0
+    assert link.lstat().st_ctime_ns == before.st_ctime_ns
+
+
 def test_a_state_folder_inside_the_repo_stays_hidden(repo, monkeypatch):
     monkeypatch.setenv("PINFOLD_STATE_DIR", str(repo.path / "state"))
     repo.write("state/receipts", "hunter2")

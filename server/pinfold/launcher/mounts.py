@@ -196,7 +196,21 @@ def _symlink(root: int, place: str, target: str) -> None:
     directory = _mount_point(root, parent, directory=True)
     with suppress(FileExistsError):
         os.symlink(target, name, dir_fd=directory)
+        if os.path.isfile(place):
+            _cover_with_original(place, target, directory)
     os.close(directory)
+
+
+def _cover_with_original(symlink: str, target: str, directory: int) -> None:
+    """uv starts a Python to ask about it whenever a symlink to it has a new inode, as a copy has in every root."""
+    with suppress(OSError):
+        original = os.open(symlink, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            if os.readlink("", dir_fd=original) == target:
+                copy = os.open(os.path.basename(symlink), os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
+                attach(clone(original, MountKind.READ), copy)
+        finally:
+            os.close(original)
 
 
 def _mount_point(root: int, place: str, directory: bool) -> int:
