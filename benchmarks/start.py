@@ -62,6 +62,14 @@ def verb(argv, root, env, expect, given=None):
     return {"": time.perf_counter() - start}
 
 
+def hook_before_an_edit(root, env, event):
+    change = {"file_path": str(root / "sample.py"), "old_string": "state = 0", "new_string": "state = 1"}
+    argv, event = [PINFOLD, "hook", "claude-code"], event | {"tool_name": "Edit", "tool_input": change}
+    taken = verb(argv, root, env, '"allow"', event)
+    verb(argv, root, env, "", event | {"hook_event_name": "PostToolUseFailure"})  # leaves nothing pending
+    return taken
+
+
 def jobs_in(root, env):
     filesystem = [shutil.which("node"), PEERS / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"]
     coding_tools = [PEERS / "coding-tools-mcp/bin/coding-tools-mcp", "--stdio", "--workspace", root]
@@ -75,7 +83,8 @@ def jobs_in(root, env):
         "bare SDK": lambda: session([sys.executable, Path(__file__).with_name("bare_server.py").resolve()], root, env),
         "check run": lambda: verb([PINFOLD, "check", "run", "git status | head"], root, env, "allow"),
         "check read": lambda: verb([PINFOLD, "check", "read", "sample.py"], root, env, "allow"),
-        "hook": lambda: verb([PINFOLD, "hook", "claude-code"], root, env, "", event),
+        "hook": lambda: verb([PINFOLD, "hook", "claude-code"], root, env, '"allow"', event),
+        "hook before an edit": lambda: hook_before_an_edit(root, env, event),
     }
 
 
@@ -96,7 +105,14 @@ if __name__ == "__main__":
                 for moment, seconds in jobs[name]().items():
                     taken[f"{name} {moment}".strip()].append(seconds)
         times = {name: 1000 * statistics.median(seconds[1:]) for name, seconds in sorted(taken.items())}
-        for name in ("pinfold list", "pinfold stateless list", "check run", "check read", "hook"):
+        for name in (
+            "pinfold list",
+            "pinfold stateless list",
+            "check run",
+            "check read",
+            "hook",
+            "hook before an edit",
+        ):
             report(name, times[name] / times["server-filesystem list"], 1.0, "server-filesystem's handshake and list")
         report("pinfold first call", times["pinfold first call"] / times["bare SDK list"], against="a bare SDK's list")
         show(times)

@@ -10,9 +10,8 @@ import click
 
 from pinfold.fronts.cli.options import open_connection, policy_options, root_option
 from pinfold.fronts.hook.dialects import DIALECTS
-from pinfold.fronts.hook.events import malformed
+from pinfold.fronts.hook.events import TIMEOUT_S, malformed
 from pinfold.fronts.hook.front import Hooks
-from pinfold.fronts.install.hooks import TIMEOUT_S
 from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.guard.result import Result, printable
 

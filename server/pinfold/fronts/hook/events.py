@@ -5,6 +5,11 @@ from typing import Any, NamedTuple
 
 from pinfold.guard.decision import Code, Refusal
 
+TIMEOUT_S = 60
+"""What `install` lets a client wait for a hook."""
+TOOL = "hook"
+"""The unlisted tool that takes an event, in a server that was started with `--hooks`."""
+
 
 class Phase(Enum):
     BEFORE = auto()

@@ -8,11 +8,9 @@ from typing import Any, assert_never
 from pinfold.connection import Connection
 from pinfold.fronts.hook import searches
 from pinfold.fronts.hook.dialects import DIALECTS
-from pinfold.fronts.hook.events import Answer, Event, Phase, Verdict
+from pinfold.fronts.hook.events import TOOL, Answer, Event, Phase, Verdict
 from pinfold.fronts.hook.pending import PendingEdits
 from pinfold.fronts.hook.tools import ClientTool, Delegating, Forging, Prompting, Searching, Unknown
-from pinfold.fronts.install.hooks import TOOL
-from pinfold.fronts.install.installation import server_names
 from pinfold.guard.call import Call, Caller
 from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.gate import Gate
@@ -100,11 +98,16 @@ class Hooks:
             event.tool.startswith(prefix.format(name))
             and _is_server(event.server, name, command)
             and self._serves(event.tool.removeprefix(prefix.format(name)))
-            for name, command in server_names(self._client, self._workspace.root.path).items()
+            for name, command in self._server_names().items()
         )
 
+    def _server_names(self) -> dict[str, str]:
+        from pinfold.fronts.install.installation import server_names  # slow to import, and only for MCP tools
+
+        return server_names(self._client, self._workspace.root.path)
+
     def _is_named(self, event: Event, tool: str) -> bool:
-        names = server_names(self._client, self._workspace.root.path)
+        names = self._server_names()
         return event.tool in {self._dialect.mcp_prefix.format(name) + tool for name in names}
 
     def _is_bare_undo(self, event: Event) -> bool:

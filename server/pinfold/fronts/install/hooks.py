@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinfold.data import prompt
+from pinfold.fronts.hook.events import TIMEOUT_S, TOOL
 from pinfold.fronts.install import entries
 from pinfold.fronts.install.clients import Client, Setting
 from pinfold.fronts.install.server import Server
 
-TIMEOUT_S = 60
-TOOL = "hook"
-"""The unlisted tool that takes an event, in a server that was started with `--hooks`."""
 CALL_THE_SERVER = ("claude-code", "codex")
 _POLICY_FLAGS = ("--root", "--policy", "--max-effect", "--write", "--allow", "--role")
 _FIELDS = ("hook_event_name", "session_id", "cwd", "permission_mode", "tool_name", "tool_input", "tool_use_id")

@@ -8,8 +8,8 @@ import json
 from typing import Any
 
 from pinfold.connection import Connection
+from pinfold.fronts.hook.events import TOOL as TOOL
 from pinfold.fronts.hook.front import Hooks
-from pinfold.fronts.install.hooks import TOOL as TOOL
 from pinfold.guard.result import Result
 
 
