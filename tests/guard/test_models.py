@@ -1,13 +1,15 @@
 """Our models against pydantic's, on the same declarations."""
 
+import importlib
 import json
+import pkgutil
 import random
 from typing import Annotated, Literal, get_args, get_origin
 
 import pydantic
 import pytest
 
-import pinfold.connection  # noqa: F401  (declares every tool's arguments)
+from pinfold import review, tools
 from pinfold.guard.models import Field, Model, as_data, validator_of
 from pinfold.guard.policy.schema import Limits, Paths, PolicyFile
 from pinfold.review.task import Note, Start, Task
@@ -39,6 +41,13 @@ def models_below(base):
     return [model for child in base.__subclasses__() for model in (child, *models_below(child))]
 
 
+def every_model():
+    for package in (review, tools):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    return sorted((it for it in models_below(Model) if it.model_fields), key=lambda it: it.__name__)
+
+
 def value_for(kind, rng):
     """Mostly of the right shape, so that inner parts are reached."""
     origin, parts = get_origin(kind), get_args(kind)
@@ -66,7 +75,7 @@ def outcome(model, value):
     return made.model_dump(), made.model_fields_set
 
 
-@pytest.mark.parametrize("model", [it for it in models_below(Model) if it.model_fields], ids=lambda it: it.__name__)
+@pytest.mark.parametrize("model", every_model(), ids=lambda it: it.__name__)
 def test_values_and_errors_are_pydantics(model):
     rng = random.Random(0)
     outcomes = [
