@@ -13,8 +13,8 @@ _closer = threading.Thread(target=lambda: _close_held(), name="freeing", daemon=
 
 
 def unlink(directory: int, name: str) -> None:
-    """The name goes now. A descriptor that can neither read nor write keeps the blocks a moment longer. Needs Linux."""
-    if _one_at_a_time.acquire(blocking=False):
+    """The name goes now. A descriptor that can neither read nor write keeps the blocks a moment longer."""
+    if hasattr(os, "O_PATH") and _one_at_a_time.acquire(blocking=False):
         try:
             if not _closer.ident:
                 _closer.start()
