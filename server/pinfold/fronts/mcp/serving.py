@@ -12,6 +12,7 @@ from pinfold.fronts.mcp.work import ClientNeeds, Workers
 from pinfold.guard.decision import Refusal
 
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve(connection: Connection, client: ClientNeeds) -> None:
@@ -34,9 +35,19 @@ def serve(connection: Connection, client: ClientNeeds) -> None:
         gc.freeze()
         gc.set_threshold(700)  # the default
         gc.enable()
+        _give_back_large_blocks()
         server.run(pipes, opening.answered, _STOPS, lambda: bool(stops))
     finally:
         for number in _STOPS:
             signal.signal(number, signal.SIG_IGN)
         connection.close()  # stops the jobs that calls may be waiting for
         workers.close()
+
+
+def _give_back_large_blocks() -> None:
+    """After glibc has freed one, it keeps all of up to that size, and does so for each thread."""
+    import ctypes  # the opening does without it
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**21)
+        mallopt(_M_TRIM_THRESHOLD, 2**22)
