@@ -45,5 +45,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder))
         measure("inotify", folder)
-        with patch.object(Inotify, "watch_folder", return_value=None):
+        with patch.object(Inotify, "watch_directory", return_value=None):
             measure("without", folder)

@@ -26,5 +26,6 @@ bench: $(READY) $(PEERS)/.ready $(INSTALLERS)/.ready
 	$(BIN)/python benchmarks/forwarding.py
 	$(BIN)/python benchmarks/morning.py
 	$(BIN)/python benchmarks/hooks.py
+	$(BIN)/python benchmarks/secret_files.py
 	$(BIN)/python benchmarks/phases.py
 	$(BIN)/python benchmarks/files_entered.py
