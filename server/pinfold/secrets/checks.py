@@ -16,7 +16,7 @@ from pinfold.git.refs import Refs, read_refs
 from pinfold.git.view import GitView
 from pinfold.guard.actions import Egress
 from pinfold.guard.call import Call
-from pinfold.guard.changes import Commit, Origin, Recorded
+from pinfold.guard.changes import Commit, Origin, Recorded, is_any_git_data
 from pinfold.guard.decision import Code, Refusal
 from pinfold.guard.invocation import Trait
 from pinfold.guard.judge import Judgement
@@ -36,9 +36,14 @@ def refuse_additions(credentials: Credentials, call: Call, judgement: Judgement)
         for member in members_in(judgement):
             records = replace(judgement, kept=[], staged=member.staged, commits=member.commits)
             _GitCheck(credentials, call, member.view).refuse_additions(records)
-    elif judgement.kept:
+    elif judgement.kept and not _only_removes_files(judgement):
         # What git already held at a path adds nothing when a switch, a merge or a restore brings it back.
         _GitCheck(credentials, call, view).refuse_additions(judgement)
+
+
+def _only_removes_files(judgement: Judgement) -> bool:
+    records = judgement.staged or judgement.commits
+    return not (records or any(change.after or is_any_git_data(change.path) for change in judgement.kept))
 
 
 def refuse_hooks_beside_logins(call: Call, judgement: Judgement, egress: Egress) -> None:
