@@ -22,6 +22,7 @@ with connect(sys.argv[1], PolicyChoice()) as connection:
     print(Offer(connection).tools())
 print(*sys.modules, file=sys.stderr)
 """
+WARM_UP = LIST.replace("    print(Offer", "    connection.warm_up()\n    print(Offer")
 
 
 def loaded(repo, code, *words, expect, given=None):
@@ -35,6 +36,12 @@ def loaded(repo, code, *words, expect, given=None):
 def test_the_list_imports_nothing_slow(repo):
     modules = loaded(repo, LIST, str(repo.path), expect="run_shell")
     assert modules & (SLOW | {"pinfold.shell"}) == {"pinfold.guard.commit"}
+
+
+@pytest.mark.slow
+def test_what_writes_and_what_confines_is_loaded_before_the_first_call(repo):
+    parts = "guard.journal", "guard.git_locks", "sandbox.environment.builder", "network.owner", "git.checks.inspection"
+    assert {f"pinfold.{part}" for part in parts} <= loaded(repo, WARM_UP, str(repo.path), expect="run_shell")
 
 
 @pytest.mark.slow
