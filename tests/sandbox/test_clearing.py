@@ -7,6 +7,7 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,6 +125,35 @@ def test_a_protected_file_never_leaves_its_place(box, repo):
     assert unconfined([*RM, "src/old"], repo.path).status == 0
 
 
+def test_a_volume_in_the_directory_stays_where_it_is(box, repo, tmp_path):
+    (volume := tmp_path / "volume").mkdir()
+    server = f"""
+import os, subprocess, sys
+from support.cells import box_on
+subprocess.run(["mount", "--bind", {str(volume)!r}, sys.argv[1] + "/src/old/inner"], check=True)
+with box_on(sys.argv[1], "landlock") as box:
+    print(box.run({[*RM, "src/old"]}).status, os.listdir(sys.argv[1] + "/src/old"))
+"""
+    ran = unconfined(["unshare", "-rm", sys.executable, "-c", server, str(repo.path)], Path(__file__).parents[1])
+    assert ran.output.strip() == "1 ['inner']"
+
+
+def test_another_users_directory_is_left_to_rm(box, repo, asked, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(repo.path / "src/old/inner/deep", 1234, 1234)
+    else:  # only root can give one away
+        monkeypatch.setattr(
+            "pinfold.sandbox.landlock.clearing.os", SimpleNamespace(**vars(os) | {"geteuid": lambda: -1})
+        )
+    box.run([*RM, "src/old"])
+    assert "d" in asked
+
+
+def test_a_very_deep_directory_is_left_to_rm(box, repo, asked):
+    repo.write("src/old/" + "d/" * 120 + "last", "")
+    assert box.run([*RM, "src/old"]).status == 0 and "last" in asked and not repo.exists("src/old")
+
+
 def test_rm_may_remove_the_directory_that_it_starts_in(box, serve, repo):
     reply = serve("--sandbox", "landlock").sh(f"cd src/old/inner && rm -rf {repo.path}/src/old")
     assert reply.ok and "exit status 0" in reply.text and not repo.exists("src/old")
@@ -195,6 +225,26 @@ with box_on(sys.argv[1], "landlock") as box:
     serve("--sandbox", "landlock").sh("true")
     (repo.path / "src/old/inner/late").unlink()
     assert repo.tree() == before
+
+
+def test_a_restored_file_has_no_second_name_in_the_trash(box, serve, repo):
+    """Deleting that would look like someone's save to the next command."""
+    server = serve("--sandbox", "landlock")
+    assert server.sh(f"rm -rf src/old; {VIOLATION}").code == "outside_scope"
+    assert (repo.path / "src/old/a").stat().st_nlink == 1
+    assert server.sh("sleep 0.2; echo more >> src/old/a").ok
+
+
+@pytest.mark.parametrize("act", ["mv c e", "mv deep e", "rm c"])
+def test_a_move_inside_the_moved_directory_is_a_conflict(box, serve, repo, act):
+    agent, before = Agent(serve("--sandbox", "landlock")), repo.tree()
+    inside = os.open(repo.path / "src/old/inner", os.O_RDONLY)
+    agent.begin("rm -rf src/old; PAUSE")
+    assert unconfined(act.split(), os.readlink(f"/proc/self/fd/{inside}")).status == 0
+    os.close(inside)
+    assert agent.finish().code == "conflict"
+    assert repo.exists("src/old/inner/c") == (act != "rm c")
+    assert repo.tree() == {path: it for path, it in before.items() if repo.exists(path) or path != "src/old/inner/c"}
 
 
 def test_a_save_from_inside_the_moved_directory_is_kept(box, serve, repo):

@@ -132,6 +132,15 @@ for path in "src", "src/", "src/.", "src/..", "", "/", "README.md", "README.md/a
     assert ran.output == unconfined(python(code), repo.path).output and len(ran.output.split()) == 11
 
 
+def test_the_copies_that_part_hard_links_count_as_written(box, repo):
+    box.policy("[limits]\nwritten_bytes = 2500000")
+    repo.write("node_modules/large", "x" * 1_000_000)
+    for number in range(5):
+        os.link(repo.path / "node_modules/large", repo.path / f"node_modules/{number}")
+    ran = box.run(python("import os\nfor number in range(5): os.chmod(f'node_modules/{number}', 0o755)"))
+    assert (repo.path / "node_modules/large").stat().st_nlink == 4 and os.strerror(errno.EDQUOT) in ran.output
+
+
 def test_the_copies_that_stand_for_hard_links_count_as_written(box, repo):
     box.policy("[limits]\nwritten_bytes = 2500000")
     repo.write("src/large", "x" * 1_000_000)

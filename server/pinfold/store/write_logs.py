@@ -11,7 +11,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import closing, suppress
 from enum import IntEnum
 from functools import cache
@@ -242,6 +242,20 @@ class WriteLog:
             if os.lstat(self.saved(step)).st_nlink == 1:
                 return step._replace(digest=digest_of(self.saved(step)))
         return step
+
+    def follow_renames(self, but: Container[str]) -> None:
+        """Someone whose working directory went into `trees` can still move files there."""
+        lost = {
+            step.before.inode: path
+            for path, step in self.steps.items()
+            if step.moved and step.before and path not in but and not os.path.isfile(self.saved(step))
+        }
+        for parent, _, names in os.walk(self.trees) if lost else ():
+            for location in (f"{parent}/{name}" for name in names):
+                with suppress(OSError, KeyError):
+                    if stat.S_ISREG((status := os.lstat(location)).st_mode):
+                        path = lost.pop(status.st_ino)
+                        self.steps[path] = self.steps[path]._replace(moved=location.removeprefix(f"{self.trees}/"))
 
     def drop_damaged_copies(self) -> list[str]:
         """Call before any copy is relied on: a power cut can leave one empty or zeroed. Gives the paths of work."""

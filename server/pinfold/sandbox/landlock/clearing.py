@@ -18,11 +18,13 @@ from pinfold.guard.paths import is_beneath
 from pinfold.sandbox.cell import Program
 from pinfold.sandbox.in_place.files import directory_of, status_in
 from pinfold.sandbox.landlock.broker import fail, real_path
-from pinfold.sandbox.landlock.places import Place, beneath, opened
+from pinfold.sandbox.landlock.places import Place, beneath, is_pinned, opened
 from pinfold.sandbox.landlock.writes import Writes
 
 _RM = ("/usr/bin/rm", "/bin/rm")
 _OPTION = re.compile(r"-[rRf]+|--recursive|--force")
+_DEEPEST = 100
+"""Each level holds a descriptor and a frame, which must not run out in the middle of a removal."""
 
 
 class Clearing(NamedTuple):
@@ -32,7 +34,7 @@ class Clearing(NamedTuple):
     is_stopped: Callable[[], bool]
 
     def ahead_of(self, program: Program) -> None:
-        with suppress(OSError, RecursionError):
+        with suppress(OSError):
             for operand in doomed(program.argv) if program.path in _RM else ():
                 real = os.path.normpath(os.path.join(program.cwd, operand))
                 if os.path.lexists(real):
@@ -59,7 +61,10 @@ class Clearing(NamedTuple):
             if ledger.has(path) or not permits.may_change(place):
                 return False
             is_scratch = permits.scratch_top(path, is_directory) is not None
-            vetted[path + "/" * is_directory] = is_scratch if permits.is_logged(path, is_directory, goes=True) else None
+            is_logged = permits.is_logged(path, is_directory, goes=True)
+            if (is_logged or is_directory) and is_pinned(place):
+                return False
+            vetted[path + "/" * is_directory] = is_scratch if is_logged else None
         with ledger.turn(moves=True):
             self._require_in_place(top)
             return ledger.take_tree(top, vetted)
@@ -78,10 +83,16 @@ class Clearing(NamedTuple):
                         self.writes.remove(Place(directory, name, status, place.path), directory=place.is_directory)
 
     def _require_usual(self, place: Place) -> None:
-        """The server may be root, and `rm` is not."""
-        assert place.status
-        if self.is_stopped() or (place.is_directory and place.status.st_mode & stat.S_IRWXU != stat.S_IRWXU):
+        is_odd = place.is_directory and (place.path.count("/") > _DEEPEST or not self._is_ours(place))
+        if is_odd or self.is_stopped():
             raise fail(errno.EACCES)
+
+    def _is_ours(self, directory: Place) -> bool:
+        """A rename needs no right to what it takes along. And the server may be root, while `rm` is not."""
+        status, user = directory.status, os.geteuid()
+        if not status or status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            return False
+        return status.st_uid == user or (user == 0 and status.st_uid == os.stat(self.writes.ledger.tree.root).st_uid)
 
     def _require_in_place(self, place: Place) -> None:
         """Until our turn began, anyone could have moved its directory."""

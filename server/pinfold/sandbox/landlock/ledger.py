@@ -445,7 +445,12 @@ class Ledger:
         if step.digest and not (step.scratch or os.path.exists(log.saved(step))):
             return None  # its copy was damaged, and the command is refused for that
         digested = not (step.scratch or is_git_object(path))
-        before = step.before and step.before.entry(log.saved(step), digested=digested)
+        try:
+            before = step.before and step.before.entry(log.saved(step), digested=digested)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            if not (step.moved and step.before):
+                raise
+            before, raced = step.before.entry(None, digested=False), True  # by someone who was in its directory
         try:
             after = now and now.entry(self.tree.absolute(path), digested=digested)
         except FileNotFoundError:

@@ -1,5 +1,6 @@
 """Names in the repo, each reached through a directory that we hold open."""
 
+import ctypes
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -8,10 +9,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pinfold.guard.root import Root, ignores_case
+from pinfold.launcher import linux
 from pinfold.sandbox.in_place.files import status_in
 from pinfold.store.write_logs import State
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_AT_SYMLINK_NOFOLLOW, _STATX_WORDS = 0x100, 32
+_IMMUTABLE, _APPEND_ONLY, _MOUNT_ROOT = 0x10, 0x20, 0x2000
 
 
 class Place(NamedTuple):
@@ -32,6 +36,13 @@ class Place(NamedTuple):
     @property
     def state(self) -> State | None:
         return self.status and State.of(self.status, self.directory, self.name)
+
+
+def is_pinned(place: Place) -> bool:
+    """Whether the kernel refuses to remove it, though it lets a directory above it be moved."""
+    statx = (ctypes.c_uint64 * _STATX_WORDS)()
+    linux.syscall("statx", place.directory, place.name, _AT_SYMLINK_NOFOLLOW, 0, ctypes.addressof(statx))
+    return bool(statx[1] & (_IMMUTABLE | _APPEND_ONLY | _MOUNT_ROOT))
 
 
 def beneath(top: Place) -> Iterator[Place]:

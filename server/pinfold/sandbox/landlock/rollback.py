@@ -54,6 +54,8 @@ class Outcome:
     """As `left`, for those that failed."""
     damaged: list[str] = field(default_factory=list)
     """Left as they are, since their saved copies can't be relied on."""
+    linked: list[str] = field(default_factory=list)
+    """The saved files that are now second names of files in the repo."""
 
 
 class Rollback:
@@ -65,6 +67,7 @@ class Rollback:
 
     def run(self, keep: Container[str]) -> Outcome:
         self._put_back_unlogged()
+        self._log.follow_renames(but=keep)
         others = [item for item in self._log.steps.items() if item[0] not in keep]
         steps = {
             path: step
@@ -254,7 +257,8 @@ class Rollback:
 
     def _stage(self, directory: int, step: Step, wanted: State) -> None:
         if is_file(wanted):
-            duplicate(self._log.saved(step), None, self._staging, directory, link=True, sync=True)
+            if not duplicate(self._log.saved(step), None, self._staging, directory, link=True, sync=True):
+                self._outcome.linked.append(self._log.saved(step))
             os.chmod(self._staging, stat.S_IMODE(wanted.mode), dir_fd=directory)
         elif stat.S_ISLNK(wanted.mode):
             os.symlink(wanted.target, self._staging, dir_fd=directory)

@@ -70,6 +70,10 @@ def take_back(
         logging.getLogger("pinfold").warning("a rollback has no receipt yet: %s", error)
         notes.append(f"{restored}, and its receipt follows once the state folder has room")
     else:
+        # Deleted later, each would change a restored file's ctime, and the next command would take that for a save.
+        for saved in outcome.linked:
+            with suppress(OSError):
+                os.unlink(saved)
         log.remove(worktree.discard)
     return TakenBack(join_lines(*notes), is_whole)
 

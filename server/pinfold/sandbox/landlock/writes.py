@@ -204,6 +204,7 @@ class Writes:
     def _unshare(self, place: Place) -> None:
         """As an overlay does, give the name a file of its own before a change could reach the others."""
         if place.is_file and place.status and place.status.st_nlink > 1 and not is_any_git_object(place.path):
+            self.ledger.count_written(place.status.st_size)
             copy = f".pinfold-{os.urandom(6).hex()}"
             duplicate(place.name, place.directory, copy, place.directory, link=False)
             try:
