@@ -98,7 +98,15 @@ FULL_DISK = """
             assert reply.code == "io_error" and "disk is full" in reply.text, reply.text
             assert repo.tree() == before
         assert server.call("write_file", path="README.md", content="small").ok
+        # There is room for one more copy of a file, so each old one must be freed before the next is written.
+        for name in "abc":
+            repo.write(name, "old\\n" + "line\\n" * 20_000)
+        disk = os.statvfs(repo.path)
+        repo.write("filler", "x" * (disk.f_bavail * disk.f_frsize - 150_000))
+        patch = "".join(f"--- a/{name}\\n+++ b/{name}\\n@@ -1,2 +1,2 @@\\n-old\\n+new\\n line\\n" for name in "abc")
+        reply = server.call("apply_patch", patch=patch)
         server.close()
+        assert reply.ok and [repo.read(name)[:3] for name in "abc"] == ["new"] * 3, reply.text
 """
 
 

@@ -57,7 +57,7 @@ def replace(directory: int, staged: str, path: str, before: Entry, *, insist: bo
     except BaseException:
         _swap_back(directory, staged, name, ours)
         raise
-    freeing.unlink(directory, staged)
+    freeing.unlink(directory, staged, before.size)
 
 
 def remove(directory: int, staged: str, path: str, before: Entry, *, insist: bool) -> None:
