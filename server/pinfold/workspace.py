@@ -15,6 +15,7 @@ from pinfold.sandbox.cell import Sandbox
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.select import open_sandbox
 from pinfold.secrets.credentials import Credentials
+from pinfold.store.locks import MustWait
 from pinfold.store.write_logs import has_abandoned_log
 
 
@@ -54,10 +55,12 @@ class Workspace(Worktree):
             return self._sandbox
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, *, wait: bool = True) -> Iterator[None]:
         """Whoever takes it first also rolls back the command of a killed server."""
-        with super().lock():
+        with super().lock(wait=wait):
             if self.rules and has_abandoned_log(self.directories):
+                if not wait:
+                    raise MustWait
                 from pinfold.sandbox.landlock.take_back import take_back_killed  # needs Linux
 
                 take_back_killed(self, self.git, self.correction)

@@ -2,11 +2,16 @@
 
 import json
 import os
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
+from pinfold.connection import connect
 from pinfold.fronts.mcp import shortcut
+from pinfold.fronts.mcp.work import ClientNeeds, Work, Workers
+from pinfold.guard.call import Caller
+from pinfold.guard.policy.loading import PolicyChoice
 from pinfold.store.locks import locked
 from support.processes import running_with
 from support.server import wait_until
@@ -100,6 +105,38 @@ def test_an_edit_that_waits_for_the_lock_holds_up_no_other_call(repo, serve):
         waiting = server.begin("write_file", path="a", content="second")
         assert server.call("read_file", path="a").text == "first"
     assert server.finish(waiting).ok and repo.read("a") == "second"
+
+
+@pytest.fixture
+def connection(repo):
+    with connect(str(repo.path), PolicyChoice()) as connection:
+        yield connection
+
+
+@pytest.mark.parametrize("obstacle", ["lock", "writer", "rollback"])
+def test_an_edit_leaves_the_reading_thread_to_wait_and_runs_once(repo, connection, obstacle):
+    workspace, line = connection.workspace, {"path": "a", "line": "x"}
+    with closing(Workers(connection, ClientNeeds())) as workers:
+        assert workers.run_here("append_line", line, Caller("tests")).facts["receipt"] == 1
+        with ExitStack() as stack:
+            if obstacle == "lock":
+                stack.enter_context(workspace.lock())
+            elif obstacle == "writer":
+                stack.enter_context(open(repo.path / "a", "a"))
+            else:
+                workspace.change_sets.add(1, [], 0, directories=[""])
+            assert isinstance(work := workers.run_here("append_line", line, Caller("tests")), Work)
+        assert work.result.result().facts["receipt"] == 2
+    assert repo.read("a") == "x\nx\n" and workspace.change_sets.latest().journal is None
+
+
+def test_a_large_file_or_content_is_not_brief(repo, connection):
+    repo.write("large", large := "x" * 2**20)
+    with closing(Workers(connection, ClientNeeds())) as workers:
+        for path, is_brief in {"README.md": True, "\0": True, "large": False, f"{repo.path}/large": False}.items():
+            assert workers.is_brief("read_file", {"path": path}) is is_brief
+            assert workers.is_brief("append_line", {"path": path, "line": "x"}) is is_brief
+        assert not workers.is_brief("write_file", {"path": "new", "content": large})
 
 
 def test_an_edit_on_the_reading_thread_can_ask_a_person(repo, serve):

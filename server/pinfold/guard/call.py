@@ -120,6 +120,8 @@ class Caller:
     """The most lines that its client shows of a result."""
     waits_until: float = math.inf
     """On the monotonic clock. A wait that can end in "still running" ends then."""
+    may_wait: bool = True
+    """If not, an act that would have to wait raises `MustWait` before it changes anything."""
     is_detached: bool = False
     """It was answered with a job's number, so its result may never be read."""
     began: tuple[int, Effect] | None = None

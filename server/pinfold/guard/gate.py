@@ -70,6 +70,10 @@ class Gate:
             ticket = self.authorize(tool, arguments, caller)
         except Exception as error:
             return Result.of_error(error)
+        return self.carry_out(ticket)
+
+    def carry_out(self, ticket: Ticket) -> Result:
+        """After `MustWait`, it can be called again with the same ticket."""
         return self.complete(ticket, self._propose(ticket) or ticket.act())
 
     def check(self, tool: str, arguments: dict[str, Any]) -> Decision:

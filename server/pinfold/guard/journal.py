@@ -23,7 +23,7 @@ from pinfold.logs import logger
 from pinfold.store.blobs import LARGEST_PACKED, BlobPath, Blobs
 from pinfold.store.change_sets import ChangeSets, Latest
 from pinfold.store.directories import StateDirectories
-from pinfold.store.locks import is_free, locked
+from pinfold.store.locks import MustWait, locked
 from pinfold.store.receipts import Receipts
 
 _DAY_S = 86_400
@@ -46,22 +46,21 @@ class Journal:
         self._holder: int | None = None
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, *, wait: bool = True) -> Iterator[None]:
         """Whoever takes the lock first rolls back what a killed holder left half applied."""
         if not os.path.isdir(self._blobs.directory):
             self._directories.directory(self._blobs.directory.name)
-        with locked(self._lock_file):
+        with locked(self._lock_file, wait=wait):
             self._latest = self._sets.latest()
             if self._latest.journal is not None:
+                if not wait:
+                    raise MustWait
                 self._roll_back(self._latest.id, json.loads(self._latest.journal))
             self._holder = threading.get_ident()
             try:
                 yield
             finally:
                 self._holder = None
-
-    def lock_is_free(self) -> bool:
-        return is_free(self._lock_file)
 
     def apply(
         self,

@@ -157,16 +157,16 @@ def _is(directory: int, name: str, entry: Entry, is_swapped_out: bool = False) -
 def await_writers(directory: int, name: str) -> bool:
     """False if the file stays open for writing. Linux tells, by refusing a read lease; elsewhere nothing does."""
     deadline = time.monotonic() + _WAIT_FOR_WRITER_S
-    while sys.platform == "linux" and _has_writer(directory, name):
+    while has_writer(directory, name):
         if time.monotonic() > deadline:
             return False
         time.sleep(0.002)
     return True
 
 
-def _has_writer(directory: int, name: str) -> bool:
+def has_writer(directory: int, name: str) -> bool:
     with suppress(OSError):
-        if not stat.S_ISREG((status := os.lstat(name, dir_fd=directory)).st_mode):
+        if sys.platform != "linux" or not stat.S_ISREG((status := os.lstat(name, dir_fd=directory)).st_mode):
             return False
         descriptor = _open(directory, name)
         try:

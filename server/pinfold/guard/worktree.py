@@ -43,12 +43,9 @@ class Worktree:
                 self._journal = Journal(self.root, self.directories, self.receipts, self.change_sets, self.blobs)
             return self._journal
 
-    def lock(self) -> AbstractContextManager[None]:
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         """Held by one thread of one server at a time, around reading a state and committing what follows from it."""
-        return self.journal.lock()
-
-    def lock_is_free(self) -> bool:
-        return self.journal.lock_is_free()
+        return self.journal.lock(wait=wait)
 
     def record_observed(self, receipt: int, changes: Sequence[Change], limits: Limits) -> None:
         """Keep undo data for changes that are no call's work. This writes nothing to the repo."""

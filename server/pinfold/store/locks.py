@@ -7,31 +7,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+class MustWait(BaseException):
+    """For a caller that may not wait. Nothing has been done yet, so it is no failure, and must not become a refusal."""
+
+
 @contextmanager
-def locked(path: str | Path) -> Iterator[None]:
+def locked(path: str | Path, *, wait: bool = True) -> Iterator[None]:
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise MustWait from None
             # If the file was deleted during the wait, its lock keeps nobody out.
             if is_at(path, os.fstat(descriptor)):
                 yield
                 return
         finally:
             os.close(descriptor)
-
-
-def is_free(path: str) -> bool:
-    """Whether `locked` would not have had to wait just now. False if nobody has made the file yet."""
-    try:
-        descriptor = os.open(path, os.O_RDWR)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return False
-    return True
 
 
 def is_at(path: str | Path, opened: os.stat_result) -> bool:

@@ -14,10 +14,12 @@ from pinfold.guard.commit import commit
 from pinfold.guard.decision import Code, Effect, Refusal
 from pinfold.guard.models import Field
 from pinfold.guard.registry import Audience
+from pinfold.guard.replacing import has_writer
 from pinfold.guard.result import Result
 from pinfold.guard.root import Root, names_a_directory
 from pinfold.secrets.masking import MASK, Finder, masked_write
 from pinfold.store.blobs import digest_of
+from pinfold.store.locks import MustWait
 from pinfold.tools import locations
 from pinfold.tools.missing import not_found
 from pinfold.tools.text import edits
@@ -79,8 +81,10 @@ class EditTool(BuiltinTool[Given]):
 
     def _write(self, call: Call, given: Given, path: str) -> Result:
         workspace, seen = self._workspace, call.principal.seen
-        with workspace.lock():
+        with workspace.lock(wait=call.caller.may_wait):
             old, status = current(workspace, call, path) or (None, None)
+            if status and not call.caller.may_wait and _is_being_written(workspace.root, path):
+                raise MustWait
             if old is None and not self.creates:
                 raise not_found(workspace, path)
             before = (
@@ -152,6 +156,12 @@ class ReplaceTextOnce(EditTool[ReplaceArguments]):
 
     def report(self, path: str, created: bool) -> str:
         return f"replaced the text in `{path}`"
+
+
+def _is_being_written(root: Root, path: str) -> bool:
+    parent, _, name = path.rpartition("/")
+    with root.directory(parent) as directory:
+        return has_writer(directory, name)
 
 
 def keep(call: Call, changes: list[Change]) -> None:

@@ -43,14 +43,14 @@ class Shortcut:
         if _envelope(params.get("_meta", {})) != envelope:
             return None
         name, arguments, caller = params["name"], params.get("arguments", {}), Caller(client)
-        if not self._workers.is_brief(name, arguments):
-            work = self._workers.start(name, arguments, caller)
+        begin = self._workers.run_here if self._workers.is_brief(name, arguments) else self._workers.start
+        if isinstance(work := begin(name, arguments, caller), Work):
             if not (result := _result_if_quick(work, has_more_input)) or result.question:
                 self._handed_on[message["id"]] = work
                 return None
-        elif (result := self._workers.run_here(name, arguments, caller)).question:
-            self._handed_on[message["id"]] = work = Work(caller, Future())
-            work.result.set_result(result)
+        elif (result := work).question:
+            self._handed_on[message["id"]] = asking = Work(caller, Future())
+            asking.result.set_result(result)
             return None
         reply = on_the_wire(result)
         if types.PROTOCOL_VERSION_META_KEY in envelope:

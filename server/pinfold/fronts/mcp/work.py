@@ -1,5 +1,6 @@
 """Running the gate off the event loop, and its result as MCP has it."""
 
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ from pinfold.fronts.mcp.deadline import reply_within
 from pinfold.guard.call import Caller
 from pinfold.guard.paths import is_beneath
 from pinfold.guard.result import Result
+from pinfold.store.locks import MustWait
 from pinfold.tools.edit import AppendLine, ReplaceTextOnce, WriteFile
 from pinfold.tools.read_file import ReadFile
 
 _CALLS_AT_ONCE = 128
+_BRIEF_BYTES = 2**18
 _EDITS = (WriteFile.name, AppendLine.name, ReplaceTextOnce.name)
 
 
@@ -48,20 +51,30 @@ class Workers:
             return Work(caller, reply_within(seconds, self._connection.jobs, tool, caller, begin))
         return Work(caller, begin())
 
-    def run_here(self, tool: str, arguments: dict[str, Any], caller: Caller) -> Result:
-        caller.page_lines = self._client.page_lines
-        return self._connection.gate.call(tool, arguments, caller)
+    def run_here(self, tool: str, arguments: dict[str, Any], caller: Caller) -> Result | Work:
+        """One that turns out to have to wait goes on on another thread."""
+        gate, caller.page_lines, caller.may_wait = self._connection.gate, self._client.page_lines, False
+        try:
+            ticket = gate.authorize(tool, arguments, caller)
+        except Exception as error:
+            return Result.of_error(error)
+        try:
+            return gate.carry_out(ticket)
+        except MustWait:
+            caller.may_wait = True
+            return Work(caller, self._threads.submit(gate.carry_out, ticket))
 
     def is_brief(self, tool: str, arguments: dict[str, Any]) -> bool:
-        """Whether it only reads a first page or edits one file, in the repo, with no other change to wait for."""
-        path, workspace = arguments.get("path"), self._connection.workspace
+        """Whether it only reads the first page of one small file in the repo, or edits one."""
+        path, root = arguments.get("path"), self._connection.workspace.root.path
         if self._client.reply_within or not isinstance(path, str):
             return False
-        if path.startswith(("/", "~", "$")) and not is_beneath(path, workspace.root.path):
+        if path.startswith(("/", "~", "$")) and not is_beneath(path, root):
             return False
         if tool == ReadFile.name:
-            return arguments.keys() <= {"path", "max_lines"}
-        return tool in _EDITS and workspace.lock_is_free()
+            return arguments.keys() <= {"path", "max_lines"} and _is_small(root, path)
+        size = sum(len(value) for value in arguments.values() if isinstance(value, str))
+        return tool in _EDITS and size <= _BRIEF_BYTES and _is_small(root, path)
 
     def warm_up(self) -> None:
         self._threads.submit(self._connection.warm_up)
@@ -72,6 +85,13 @@ class Workers:
     def _call(self, tool: str, arguments: dict[str, Any], caller: Caller) -> Result:
         self._connection.servers.before_calling(tool, caller)
         return self._connection.gate.call(tool, arguments, caller)
+
+
+def _is_small(root: str, path: str) -> bool:
+    try:
+        return os.stat(path if path.startswith("/") else f"{root}/{path}").st_size <= _BRIEF_BYTES
+    except (OSError, ValueError):
+        return True
 
 
 def on_the_wire(result: Result) -> dict[str, Any]:
