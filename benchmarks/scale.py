@@ -140,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--job", action="append", choices=jobs, help="only this one; may be repeated")
     parser.add_argument("--rounds", type=int, default=30, help="of each small call")
-    parser.add_argument("--slow-rounds", type=int, default=3, help="of the test suite, and of a start")
+    parser.add_argument("--slow-rounds", type=int, default=15, help="of the test suite, and of a start")
     parser.add_argument("--calls", type=int, default=600, help="over which memory should stay flat")
     options = parser.parse_args()
     for job in options.job or jobs:

@@ -14,7 +14,7 @@ import psutil
 from harness import PINFOLD, bench, report, show
 
 PEERS = Path(sys.argv[1]).resolve()
-ROUNDS = int(sys.argv[2]) if sys.argv[2:] else 5
+ROUNDS = int(sys.argv[2]) if sys.argv[2:] else 21
 CLIENT = {"name": "bench", "version": "1"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
 ENVELOPE = {
