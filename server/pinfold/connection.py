@@ -60,12 +60,12 @@ class Connection:
     def warm_up(self) -> None:
         """Do now what the first calls would wait for. They report whatever fails here."""
         # In an editable install, a module that loads after the agent's first edit could be the agent's.
-        import pinfold.guard.journal
         import pinfold.network.owner
         import pinfold.sandbox.environment.builder
         import pinfold.tools.shell.running  # noqa: F401
 
         self._checks().on_changes()
+        self.workspace.warm_up()
         with suppress(Refusal, OSError):
             self.workspace.context.secret_files.masked(self.rules())
             self.workspace.sandbox()

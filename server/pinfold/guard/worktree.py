@@ -43,6 +43,10 @@ class Worktree:
                 self._journal = Journal(self.root, self.directories, self.receipts, self.change_sets, self.blobs)
             return self._journal
 
+    def warm_up(self) -> None:
+        """Load the journal, which nothing outside the guard may name."""
+        _ = self.journal
+
     def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         """Held by one thread of one server at a time, around reading a state and committing what follows from it."""
         return self.journal.lock(wait=wait)
