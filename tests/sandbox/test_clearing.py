@@ -169,7 +169,7 @@ def test_a_save_just_before_the_move_stays(box, repo, monkeypatch, name):
     just_before_the_move(monkeypatch, lambda: repo.write(f"src/old/{name}", "the owner's save"))
     with box.cell() as cell, suppress(OSError):  # the command may be stopped before `rm` starts
         box.run_in(cell, [*RM, "src/old"])
-    assert repo.read(f"src/old/{name}") == "the owner's save"
+    assert repo.exists(f"src/old/{name}") and repo.read(f"src/old/{name}") == "the owner's save"
 
 
 def test_what_a_running_command_has_changed_stays(box, repo):
@@ -223,6 +223,7 @@ with box_on(sys.argv[1], "landlock") as box:
     crashed = unconfined([sys.executable, "-c", server, str(repo.path)], Path(__file__).parents[1])
     assert crashed.status == 7 and not repo.exists("src/old")
     serve("--sandbox", "landlock").sh("true")
+    assert repo.exists("src/old/inner/late")
     (repo.path / "src/old/inner/late").unlink()
     assert repo.tree() == before
 
