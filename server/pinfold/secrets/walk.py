@@ -40,7 +40,7 @@ class SecretWalk:
         # Most names are ruled out by the patterns' last parts, which is far quicker than matching whole paths.
         self._last_parts = PathSet(["/" + (text.rstrip("/").rpartition("/")[2] or "*") for text in every], folded=True)
         self._in_scratch = Scope(map(_anchored, _include_patterns(policy.hidden, *policy.owner_secrets)))
-        self._has_exceptions = any(not glob.include for owned in policy.owner_secrets for glob in owned.globs)
+        self._has_exceptions = any(owned.has_exceptions for owned in policy.owner_secrets)
         self._generations = count()
         self._directories: dict[str, _Directory] = {}
         self._watched: dict[int, str] = {}

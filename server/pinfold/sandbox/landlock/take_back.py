@@ -1,7 +1,6 @@
 """The end of a write log: what may not be kept is rolled back, under a receipt that the owner can undo."""
 
 import fcntl
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Container
@@ -16,6 +15,7 @@ from pinfold.guard.decision import Refusal
 from pinfold.guard.policy.schema import Limits
 from pinfold.guard.result import join_lines, listing
 from pinfold.guard.worktree import Worktree
+from pinfold.logs import logger
 from pinfold.sandbox.in_place.observed import OBSERVED, apply_apart, record_apart
 from pinfold.sandbox.landlock.ledger import git_of
 from pinfold.sandbox.landlock.rollback import Rollback
@@ -67,7 +67,7 @@ def take_back(
             number = record_apart(worktree, RESTORE, about, header.policy, outcome.restored, limits)
             notes.append(f"{restored} (receipt {number})")
     except (OSError, Refusal) as error:
-        logging.getLogger("pinfold").warning("a rollback has no receipt yet: %s", error)
+        logger().warning("a rollback has no receipt yet: %s", error)
         notes.append(f"{restored}, and its receipt follows once the state folder has room")
     else:
         # Deleted later, each would change a restored file's ctime, and the next command would take that for a save.
