@@ -19,10 +19,11 @@ from pinfold.sandbox.cell import CellSpec
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.in_place.tree import directories_above
 from pinfold.sandbox.landlock.broker import Answer, Handler, Request, signed
+from pinfold.sandbox.landlock.duplicates import duplicate
 from pinfold.sandbox.landlock.ledger import Act, Ledger
 from pinfold.sandbox.landlock.permits import Permits
 from pinfold.sandbox.landlock.places import Place
-from pinfold.store.write_logs import EARLIER, Phase, State, Step, WriteLog, duplicate, is_file
+from pinfold.store.write_logs import EARLIER, Phase, State, Step, WriteLog, is_file
 
 _FOREGROUND = "Do that in a command without `background`"
 _TRACKED = f"git tracks it. {_FOREGROUND}; if it is a database or a log, `git rm --cached` it and ignore it"

@@ -32,6 +32,7 @@ from pinfold.guard.root import Root, as_stored, ignores_case
 from pinfold.sandbox.context import SandboxContext
 from pinfold.sandbox.environment.homes import write_atomically
 from pinfold.sandbox.in_place.tree import Tree
+from pinfold.sandbox.landlock.duplicates import duplicate
 from pinfold.sandbox.landlock.open_files import OpenFiles
 from pinfold.sandbox.landlock.places import Place, beneath, states
 from pinfold.sandbox.landlock.renaming import Name, rename, rename_over, rename_to_free
@@ -44,7 +45,6 @@ from pinfold.store.write_logs import (
     Step,
     WriteLog,
     database_of,
-    duplicate,
     is_any_git_object,
     is_directory,
     is_file,

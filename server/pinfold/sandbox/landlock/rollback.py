@@ -20,6 +20,7 @@ from pinfold.guard.changes import Change, Entry, Kind, is_any_git_data
 from pinfold.guard.git_locks import git_locks, release_abandoned
 from pinfold.guard.replacing import await_writers, recovered_name
 from pinfold.guard.root import Root, read_pointer
+from pinfold.sandbox.landlock.duplicates import duplicate
 from pinfold.sandbox.landlock.ledger import git_of, is_as_left
 from pinfold.sandbox.landlock.permits import is_finished_object
 from pinfold.sandbox.landlock.places import directory_if_any, state_of
@@ -30,7 +31,6 @@ from pinfold.store.write_logs import (
     State,
     Step,
     WriteLog,
-    duplicate,
     is_any_git_object,
     is_directory,
     is_file,

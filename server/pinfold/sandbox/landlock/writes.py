@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from pinfold.guard.changes import is_any_git_data
 from pinfold.sandbox.in_place.files import status_in
 from pinfold.sandbox.landlock.broker import fail
+from pinfold.sandbox.landlock.duplicates import duplicate
 from pinfold.sandbox.landlock.ledger import Act, Ledger
 from pinfold.sandbox.landlock.permits import Permits
 from pinfold.sandbox.landlock.places import Place, beneath, opened
-from pinfold.store.write_logs import State, duplicate, is_any_git_object
+from pinfold.store.write_logs import State, is_any_git_object
 
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DSYNC
 _LONGEST_PATH = 3800
