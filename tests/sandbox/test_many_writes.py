@@ -5,7 +5,7 @@ import os
 import random
 import signal
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -387,3 +387,24 @@ with box_on(sys.argv[1], "landlock") as box:
     assert crashed.status == 7 and not repo.exists("src/draft")
     agent()
     assert repo.tree() == before
+
+
+@pytest.mark.parametrize("has_other_writer", [False, True])
+def test_a_redirect_that_is_closed_as_the_command_stops_stays_its_own(box, repo, monkeypatch, has_other_writer):
+    from pinfold.sandbox.landlock import open_files
+
+    def probe_then_close(path, real=open_files._status_if_closed):
+        try:
+            return real(path)
+        finally:
+            if cell.ledger._ended and given:
+                os.close(given.pop())
+
+    with box.cell() as cell, ExitStack() as others:
+        given = [cell.open(f"{repo.path}/src/log", os.O_WRONLY | os.O_CREAT)]
+        os.write(given[0], b"command")
+        if has_other_writer:
+            others.enter_context(open(repo.path / "src/log", "a"))
+        monkeypatch.setattr(open_files, "_status_if_closed", probe_then_close)
+        cell.stop()
+        assert [(it.path, it.raced) for it in cell.changes()] == [("src/log", has_other_writer)]

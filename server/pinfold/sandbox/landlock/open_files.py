@@ -9,6 +9,7 @@ import os
 import signal
 import stat
 import threading
+import time
 from contextlib import suppress
 
 from pinfold.sandbox.in_place.tree import Tree
@@ -16,6 +17,7 @@ from pinfold.sandbox.landlock.visits import Visits
 from pinfold.store.write_logs import Phase, State, WriteLog
 
 _PAUSE_PER_FILE_S, _LONGEST_PAUSE_S = 0.001, 0.1
+_CLOSING_S = 0.005
 
 
 class OpenFiles:
@@ -77,7 +79,7 @@ class OpenFiles:
                     with suppress(OSError):
                         log.mark_alive()
 
-    def _settle(self, path: str) -> None:
+    def _settle(self, path: str, *, has_waited: bool = False) -> None:
         log = self._paths[path]
         step = log.steps[path]
         try:
@@ -85,7 +87,11 @@ class OpenFiles:
         except BlockingIOError:
             # While the command runs, a close of its own can be reported an instant before it takes effect.
             if step.left and self.visits.by_others(step.left.inode, still_open=self._has_ended):
-                self._disown(path, step.left)
+                if self._has_ended and not has_waited:  # the server may just have closed a stopped command's redirect
+                    time.sleep(_CLOSING_S)
+                    self._settle(path, has_waited=True)
+                else:
+                    self._disown(path, step.left)
             return
         except OSError:
             status = None
